@@ -1,0 +1,1 @@
+"""Getting a matrix in: files, validation, canonical CSR and generated examples."""

@@ -1,0 +1,27 @@
+"""The one door through which every matrix enters the library."""
+
+from typing import Any
+
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from specspmv.matrix.assemble import assemble
+from specspmv.matrix.formats import stored_entries
+
+
+def canonical(A: Any, dtype: DTypeLike | None = None) -> sp.csr_array:
+    """Return a private, validated copy of `A` in canonical CSR form.
+
+    `A` is a scipy sparse array or matrix, a dense 2-D array, or the path of a file that `read`
+    opens. In the result:
+
+    - every array is native-endian and contiguous, and shares no memory with `A`;
+    - columns are sorted within each row, duplicates are summed and stored zeros are kept;
+    - `data` and `indices` are exactly `nnz` long;
+    - `indices` and `indptr` are both int32 where that leaves a margin of 64, else both int64;
+    - values have the type `dtype`: float32, float64, complex64 or complex128. The default is the
+      matrix's own, or float64 for integers and booleans provided that it holds them exactly.
+
+    A matrix that cannot be put in this form raises `ValueError` or `TypeError`.
+    """
+    return assemble(stored_entries(A), dtype)
