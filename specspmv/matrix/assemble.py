@@ -12,7 +12,7 @@ VALUE_TYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex12
 INDEX_MARGIN = 64
 
 # float64 holds every integer up to this one.
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 
 
 def assemble(entries: Stored, dtype: DTypeLike | None = None) -> sp.csr_array:
@@ -25,7 +25,7 @@ def assemble(entries: Stored, dtype: DTypeLike | None = None) -> sp.csr_array:
         wider = np.promote_types(value_type(entries.dtype, None), target)
         matrix = _sum_duplicates(entries, entries.data.astype(wider))
 
-    index = index_type(*matrix.shape, matrix.nnz)
+    index = index_type(matrix.shape, matrix.nnz)
     # Summing leaves views of the longer arrays, which would keep all their memory alive.
     shrank = matrix.nnz < entries.nnz
     matrix.data = _rounded(matrix.data, target, copy=shrank)
@@ -34,8 +34,8 @@ def assemble(entries: Stored, dtype: DTypeLike | None = None) -> sp.csr_array:
     return matrix
 
 
-def index_type(rows: int, cols: int, nnz: int) -> np.dtype:
-    return np.dtype(np.int32 if max(rows, cols, nnz) < 2**31 - INDEX_MARGIN else np.int64)
+def index_type(shape: tuple[int, ...], nnz: int) -> np.dtype:
+    return np.dtype(np.int32 if max(*shape, nnz) < 2**31 - INDEX_MARGIN else np.int64)
 
 
 def value_type(own: np.dtype, requested: DTypeLike | None) -> np.dtype:
@@ -58,7 +58,7 @@ def _sum_duplicates(entries: Stored, values: np.ndarray) -> sp.csr_array:
     if entries.format == "coo":
         matrix = sp.coo_array((values, entries.coords), shape=entries.shape).tocsr()
     else:
-        index = index_type(*entries.shape, entries.nnz)
+        index = index_type(entries.shape, entries.nnz)
         arrays = values, entries.indices.astype(index), entries.indptr.astype(index)
         matrix = sp.csr_array(arrays, shape=entries.shape)
     # The object is new, so scipy looks at the indices: one pass if they are in order already.
@@ -69,7 +69,7 @@ def _sum_duplicates(entries: Stored, values: np.ndarray) -> sp.csr_array:
 def _sums_may_round(values: np.ndarray) -> bool:
     if values.dtype.kind not in "iu" or values.size == 0:
         return False
-    return max(int(values.max()), -int(values.min())) * values.size > _EXACT_INTEGERS
+    return max(int(values.max()), -int(values.min())) * values.size > EXACT_INTEGERS
 
 
 def _sum_large_integers(entries: Stored, must_be_exact: bool) -> sp.csr_array:

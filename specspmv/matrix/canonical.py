@@ -1,5 +1,6 @@
 """The one door through which every matrix enters the library."""
 
+import os
 from typing import Any
 
 import scipy.sparse as sp
@@ -7,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from specspmv.matrix.assemble import assemble
 from specspmv.matrix.formats import stored_entries
+from specspmv.matrix.read import read
 
 
 def canonical(A: Any, dtype: DTypeLike | None = None) -> sp.csr_array:
@@ -24,4 +26,6 @@ def canonical(A: Any, dtype: DTypeLike | None = None) -> sp.csr_array:
 
     A matrix that cannot be put in this form raises `ValueError` or `TypeError`.
     """
+    if isinstance(A, str | os.PathLike):
+        return read(A, dtype)
     return assemble(stored_entries(A), dtype)

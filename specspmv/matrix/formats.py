@@ -7,7 +7,7 @@ unsorted, and still holds its duplicates: summing them has to wait for the final
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from specspmv.matrix import validate
 from specspmv.matrix.validate import Shape
 
-Stored = sp.csr_array | sp.coo_array
+Stored: TypeAlias = sp.csr_array | sp.coo_array
 
 
 def stored_entries(A: Any) -> Stored:

@@ -1,0 +1,89 @@
+"""Lines of a Matrix Market file as rows of numbers, with errors that name the line.
+
+`numpy.loadtxt` does all the parsing. Unlike `scipy.io.mmread` it refuses what it does not
+understand, instead of reading `1,5` as 1 or dropping a surplus column.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+# Large enough to hide the cost of a call, small enough to stay in cache and to search for a fault.
+_CHUNK_CHARACTERS = 1 << 18
+
+_QUOTED_CHARACTERS = 60
+
+
+def holds_data(line: str) -> bool:
+    """Whether `line` is neither blank nor a comment."""
+    return bool(line.partition("%")[0].strip())
+
+
+def line_error(number: int, line: str, problem: str) -> ValueError:
+    text = line.strip()
+    if len(text) > _QUOTED_CHARACTERS:
+        text = text[:_QUOTED_CHARACTERS] + "..."
+    return ValueError(f"line {number} ({text!r}): {problem}")
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Consecutive lines of a file, the first of which is its line `start`."""
+
+    start: int
+    text: str
+
+    def table(self, columns: tuple[str, ...]) -> np.ndarray:
+        """One float64 row for each line of data, which must hold exactly the named `columns`."""
+        try:
+            return _load(self.text, len(columns), float)
+        except ValueError:
+            pass
+        # loadtxt's own message counts rows of data, not lines of the file.
+        for number, line in self._data():
+            try:
+                _load(line, len(columns), float)
+            except ValueError:
+                raise line_error(number, line, _diagnosis(line, columns)) from None
+        raise AssertionError("lines that each parse must parse together")
+
+    def words(self, columns: tuple[str, ...]) -> np.ndarray:
+        """The same table with each number as its text."""
+        return _load(self.text, len(columns), object)
+
+    def refuse(self, faulty: np.ndarray, problem: str) -> None:
+        """Raise for the first row of the table that is marked in `faulty`, if there is one."""
+        if faulty.any():
+            number, line = next(islice(self._data(), int(faulty.argmax()), None))
+            raise line_error(number, line, problem)
+
+    def _data(self) -> Iterator[tuple[int, str]]:
+        numbered = enumerate(self.text.split("\n"), self.start)
+        return ((number, line) for number, line in numbered if holds_data(line))
+
+
+def chunks(stream: TextIO, start: int) -> Iterator[Lines]:
+    """The rest of `stream`, whose next line is line `start`, in pieces of whole lines."""
+    while text := stream.read(_CHUNK_CHARACTERS) + stream.readline():
+        yield Lines(start, text)
+        start += text.count("\n")
+
+
+def _load(text: str, width: int, dtype: type) -> np.ndarray:
+    # Fortran writes the exponent of a double with a D.
+    lines = text.replace("D", "E").replace("d", "e").split("\n")
+    # loadtxt holds every row to the width of the first, and warns if there is none.
+    return np.loadtxt(["0 " * width, *lines], dtype, comments="%", ndmin=2)[1:]
+
+
+def _diagnosis(line: str, columns: tuple[str, ...]) -> str:
+    data = line.partition("%")[0]
+    expected = f"expected {len(columns)} number{'s' * (len(columns) > 1)} ({', '.join(columns)})"
+    if "," in data or ";" in data:
+        return f"{expected}, with spaces between them and '.' as the decimal point"
+    if len(data.split()) != len(columns):
+        return f"{expected} as the banner says, found {len(data.split())}"
+    return f"{expected}, found something that is not a number"
