@@ -1,0 +1,1 @@
+"""Lazy facts about a matrix."""

@@ -1,0 +1,115 @@
+"""The matrix as blocks on an aligned grid, and rows that have the same columns."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem, fact
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
+from specspmv.runtime.passes import compiled
+from specspmv.runtime.program import Array
+
+SAMPLED_ENTRIES = 30_000  # enough to know a fill ratio to a few percent
+_NO_COLUMN = 1 << 62
+
+
+class Blocks(NamedTuple):
+    """CSR over the non-empty blocks.
+
+    `columns` has the first column of each, and bit `i * width + j` of its mask says that (i, j)
+    is stored. `entries` lists the matrix's entries block by block, in the order of those bits.
+    """
+
+    indptr: Array
+    columns: Array
+    masks: Array
+    entries: Array
+
+
+def blocks(problem: Problem, height: int, width: int, every: int = 1) -> Blocks:
+    """The `height` × `width` blocks of every so many block rows."""
+    A = problem.matrix
+    indptr = np.zeros(-(-problem.rows // (height * every)) + 1, A.indptr.dtype)
+    columns, entries = np.empty_like(A.indices), np.empty_like(A.indices)
+    found = Blocks(indptr, columns, np.empty(problem.nnz, np.uint16), entries)
+    count = _merge(A.indptr, A.indices, problem.rows, height, width, every, *found)
+    masks = found.masks[:count]
+    return Blocks(indptr, columns[:count], masks, entries[: int(np.bitwise_count(masks).sum())])
+
+
+@fact
+def sampled_masks(problem: Problem, height: int, width: int) -> Array:
+    """The occupancy masks of an even sample of the blocks."""
+    return blocks(problem, height, width, every=problem.nnz // SAMPLED_ENTRIES | 1).masks.copy()
+
+
+def fill(problem: Problem, height: int, width: int) -> float:
+    """The estimated share of the blocks' places that hold an entry."""
+    masks = sampled_masks(problem, height, width)
+    return float(np.bitwise_count(masks).mean()) / (height * width) if len(masks) else 1.0
+
+
+@compiled
+def _merge(
+    b: Builder,
+    indptr: Pointer,
+    indices: Pointer,
+    rows: Value,
+    height: Value,
+    width: Value,
+    every: Value,
+    block_indptr: Pointer,
+    columns: Pointer,
+    masks: Pointer,
+    entries: Pointer,
+) -> Value:
+    """Merge each block row's sorted rows, with a cursor in each."""
+    cursors, count, listed = b.buffer(np.int64, 16), b.variable(0), b.variable(0)
+    with b.loop(0, rows, height * every) as top:
+        present = height.minimum(rows - top)
+        with b.loop(0, present) as i:
+            cursors[i] = indptr[top + i]
+        with b.repeat() as leave_if:
+            least, mask = b.variable(_NO_COLUMN), b.variable(0)
+            with b.loop(0, present) as i, b.when(cursors[i] < indptr[top + i + 1]):
+                least.set(least.minimum(indices[cursors[i]]))
+            leave_if(least == _NO_COLUMN)
+            left = least - least % width
+            with b.loop(0, present) as i, b.repeat() as next_row_if:
+                entry = cursors[i]
+                next_row_if(entry == indptr[top + i + 1])
+                next_row_if(indices[entry] >= left + width)
+                mask.set(mask | b.integer(1) << i * width + indices[entry] - left)
+                entries[listed], cursors[i] = entry, entry + 1
+                listed += 1
+            columns[count], masks[count] = left, mask
+            count += 1
+        block_indptr[top // (height * every) + 1] = count
+    return count
+
+
+@fact
+def repeats_previous(problem: Problem) -> Array:
+    """For each row, whether it has entries, in the same columns as the row before."""
+    same = np.zeros(problem.rows, np.bool_)
+    _compare_neighbours(problem.matrix.indptr, problem.matrix.indices, problem.rows, same)
+    return same
+
+
+@compiled
+def _compare_neighbours(
+    b: Builder, indptr: Pointer, indices: Pointer, rows: Value, same: Pointer
+) -> None:
+    with b.loop(1, rows) as row:
+        start, stop = indptr[row], indptr[row + 1]
+        length, entry = stop - start, b.variable(start)
+        with b.when((length > 0) & (length == start - indptr[row - 1])):
+            with b.repeat() as leave_if:
+                leave_if(indices[entry] != indices[entry - length])
+                entry += 1
+                leave_if(entry == stop)
+            same[row] = entry == stop

@@ -1,0 +1,158 @@
+"""Facts about the stored values. Each test stops at the first value that contradicts it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specspmv.analysis.distinct import bits, distinct
+from specspmv.analysis.problem import Problem, fact
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
+from specspmv.runtime.passes import compiled
+from specspmv.runtime.program import Array
+
+_GLANCE = 256  # values looked at before all of them are
+_BATCH = 1 << 16  # values compared at once, so that the temporaries stay in cache
+COUNTED_VALUES = 256
+
+
+class Kind(NamedTuple):
+    """What can be saved on a matrix's values. `distinct` is capped just over COUNTED_VALUES."""
+
+    distinct: int
+    itemsize: int
+    by_row: bool
+    by_column: bool
+
+
+@fact
+def kind(problem: Problem) -> Kind:
+    data = problem.matrix.data
+    if problem.changing:
+        return Kind(COUNTED_VALUES + 1, data.itemsize, False, False)
+    if all_equal(problem):
+        return Kind(1, 0, False, False)
+    few = distinct(data, COUNTED_VALUES)
+    sample = data[few.firsts] if few else data
+    exact = (dtype for dtype in narrower_types(data.dtype) if narrowed(sample, dtype) is not None)
+    return Kind(
+        len(sample) if few else COUNTED_VALUES + 1,
+        next(exact, data.dtype).itemsize,
+        row_constants(problem) is not None,
+        column_constants(problem) is not None,
+    )
+
+
+@fact
+def all_equal(problem: Problem) -> bool:
+    return is_constant(problem.matrix.data)
+
+
+def is_constant(values: Array) -> bool:
+    words = bits(values).reshape(-1, max(1, values.itemsize // 8))
+    return all((batch == words[0]).all() for batch in _batches(words))
+
+
+def narrower_types(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+    types = (np.complex64,) if dtype.kind == "c" else (np.int8, np.int16, np.float32)
+    return [np.dtype(narrow) for narrow in types if np.dtype(narrow).itemsize < dtype.itemsize]
+
+
+def narrowed(values: Array, dtype: np.dtype[Any]) -> Array | None:
+    """The values in a narrower type, if it holds every one of them to the last bit."""
+    with np.errstate(all="ignore"):
+        for batch in _batches(values):
+            if not np.array_equal(bits(batch.astype(dtype).astype(values.dtype)), bits(batch)):
+                return None
+        return values.astype(dtype)
+
+
+def _batches(values: Array) -> list[Array]:
+    return np.split(values, range(_GLANCE, len(values), _BATCH)) if len(values) else []
+
+
+def _same(a: Pointer, b: Pointer) -> Value:
+    """Whether two stored values have the same bits."""
+    word = np.dtype(f"u{min(a.dtype.itemsize, 8)}")
+    same = a.cast(word)[0] == b.cast(word)[0]
+    return same & (a.cast(word)[1] == b.cast(word)[1]) if a.dtype.itemsize > 8 else same
+
+
+@fact
+def row_constants(problem: Problem) -> Array | None:
+    """The one value of each row, if no row has two."""
+    A, constants = problem.matrix, np.zeros(problem.rows, problem.matrix.dtype)
+    return constants if _by_row(A.indptr, A.data, problem.rows, constants) else None
+
+
+@compiled
+def _by_row(b: Builder, indptr: Pointer, data: Pointer, rows: Value, constants: Pointer) -> int:
+    with b.loop(0, rows) as row, b.loop(indptr[row], indptr[row + 1]) as entry:
+        with b.when(~_same(data + entry, data + indptr[row])):
+            b.ret(0)
+        constants[row] = data[entry]
+    return 1
+
+
+@fact
+def column_constants(problem: Problem) -> Array | None:
+    """The one value of each column, if no column has two."""
+    A = problem.matrix
+    if problem.cols > problem.nnz:  # scaling x would cost more than reading the values
+        return None
+    constants, seen = np.zeros(problem.cols, A.dtype), np.zeros(problem.cols, np.uint8)
+    return constants if _by_column(A.indices, A.data, problem.nnz, constants, seen) else None
+
+
+@compiled
+def _by_column(
+    b: Builder, indices: Pointer, data: Pointer, nnz: Value, constants: Pointer, seen: Pointer
+) -> int:
+    with b.loop(0, nnz) as entry:
+        column = indices[entry]
+        with b.when(seen[column] == 0):
+            constants[column], seen[column] = data[entry], 1
+        with b.when(~_same(data + entry, constants + column)):
+            b.ret(0)
+    return 1
+
+
+@fact
+def is_symmetric(problem: Problem, conjugate: bool = False) -> bool:
+    """Whether the matrix equals its (conjugate) transpose, in pattern and in values."""
+    A = problem.matrix
+    if problem.rows != problem.cols:
+        return False
+    conjugate &= A.dtype.kind == "c"
+    cursors = A.indptr.copy()
+    return bool(_mirrors(A.indptr, A.indices, A.data, problem.rows, cursors, conjugate=conjugate))
+
+
+@compiled
+def _mirrors(
+    b: Builder,
+    indptr: Pointer,
+    indices: Pointer,
+    data: Pointer,
+    rows: Value,
+    cursors: Pointer,
+    *,
+    conjugate: bool,
+) -> int:
+    """Reading the rows in order meets the entries of each column in order: its row's order."""
+    with b.loop(0, rows) as row, b.loop(indptr[row], indptr[row + 1]) as entry:
+        column = indices[entry]
+        twin = cursors[column]
+        with b.when(twin == indptr[column + 1]):
+            b.ret(0)
+        if conjugate:
+            same = (data[entry].real == data[twin].real) & (data[entry].imag == -data[twin].imag)
+        else:
+            same = _same(data + entry, data + twin)
+        with b.when((indices[twin] != row) | ~same):
+            b.ret(0)
+        cursors[column] = twin + 1
+    return 1

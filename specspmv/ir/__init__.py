@@ -1,0 +1,1 @@
+"""A small typed builder over llvmlite.ir, with element types and semirings."""

@@ -1,0 +1,91 @@
+"""The seam that all arithmetic in a kernel goes through: an element type and a semiring."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from specspmv.ir.builder import Builder
+from specspmv.ir.semiring import OPERATIONS, PLUS_TIMES, Semiring
+from specspmv.ir.values import Complex, Number, Value, number
+
+
+@dataclass(frozen=True)
+class Algebra:
+    """Arithmetic on vectors of type `dtype`. The matrix may be narrower, or real."""
+
+    dtype: np.dtype[Any]
+    semiring: Semiring = PLUS_TIMES
+
+    def zero(self, b: Builder, lanes: int = 1) -> Number:
+        part = b.constant(self.semiring.zero, self.dtype, lanes)
+        return Complex(part, part) if self.dtype.kind == "c" else part
+
+    def literal(self, b: Builder, value: complex) -> Number:
+        parts = (value.real, value.imag) if isinstance(value, complex) else (value,)
+        return number([b.constant(part, self.dtype) for part in parts])
+
+    def widen(self, stored: Number) -> Number:
+        """A stored matrix value in the precision of the vectors."""
+        return stored.map(lambda part: part.to(self.dtype))
+
+    def add(self, u: Number, v: Number) -> Number:
+        add = OPERATIONS[self.semiring.add].emit
+        return number([add(p, q) for p, q in zip(u.parts, v.parts, strict=True)])
+
+    def multiply(self, a: Number, x: Number) -> Number:
+        a = a.splat(x.lanes)
+        if isinstance(a, Complex):
+            assert isinstance(x, Complex)
+            return Complex(a.real * x.real - a.imag * x.imag, a.real * x.imag + a.imag * x.real)
+        return x.map(lambda part: OPERATIONS[self.semiring.multiply].emit(a, part))
+
+    def multiply_add(self, a: Number, x: Number, total: Number) -> Number:
+        if isinstance(a, Complex):  # in this order it is four fused operations, not six
+            assert isinstance(x, Complex) and isinstance(total, Complex)
+            return Complex(
+                total.real + a.real * x.real - a.imag * x.imag,
+                total.imag + a.real * x.imag + a.imag * x.real,
+            )
+        return self.add(total, self.multiply(a, x))
+
+    def reduce(self, total: Number) -> Number:
+        """Add up the lanes of a vector, by halves."""
+        while half := total.lanes // 2:
+            low = number([part.shuffle(range(half)) for part in total.parts])
+            high = number([part.shuffle(range(half, 2 * half)) for part in total.parts])
+            total = self.add(low, high)
+        return total
+
+
+def choose(mask: Value | None, chosen: Number, otherwise: Number) -> Number:
+    """`chosen` in the lanes of `mask`, which is all of them if it is None."""
+    if mask is None:
+        return chosen
+    return number([mask.select(p, q) for p, q in zip(chosen.parts, otherwise.parts, strict=True)])
+
+
+class Sum:
+    """A running sum of products, one in each lane."""
+
+    def __init__(self, b: Builder, algebra: Algebra, lanes: int = 1) -> None:
+        self.algebra = algebra
+        self._parts = [b.variable(part) for part in algebra.zero(b, lanes).parts]
+
+    @property
+    def value(self) -> Number:
+        return number([part.get() for part in self._parts])
+
+    def add(self, term: Number) -> None:
+        self._set(self.algebra.add(self.value, term))
+
+    def add_product(self, a: Number, x: Number, mask: Value | None = None) -> None:
+        """Lanes outside `mask` keep their sums, so padding cannot spread NaN or infinity."""
+        before = self.value
+        self._set(choose(mask, self.algebra.multiply_add(a, x, before), before))
+
+    def _set(self, total: Number) -> None:
+        for variable, part in zip(self._parts, total.parts, strict=True):
+            variable.set(part)

@@ -1,0 +1,79 @@
+"""Semirings, as pairs of named scalar operations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from specspmv.ir.values import Value
+
+
+class Operation(NamedTuple):
+    emit: Callable[[Value, Value], Value]
+    ufunc: Any
+    identity: float
+    idempotent: bool
+
+
+def _as_number(truth: Value, like: Value) -> Value:
+    return truth.select(like.like(1.0), 0.0)
+
+
+OPERATIONS = {
+    "plus": Operation(lambda u, v: u + v, np.add, 0.0, False),
+    "times": Operation(lambda u, v: u * v, np.multiply, 1.0, False),
+    "min": Operation(Value.minimum, np.minimum, math.inf, True),
+    "max": Operation(Value.maximum, np.maximum, -math.inf, True),
+    "or": Operation(lambda u, v: _as_number((u != 0) | (v != 0), u), np.logical_or, 0.0, True),
+    "and": Operation(lambda u, v: _as_number((u != 0) & (v != 0), u), np.logical_and, 1.0, True),
+}
+NAMED = ("plus_times", "min_plus", "max_plus", "max_times", "max_min", "min_max", "or_and")
+
+
+@dataclass(frozen=True)
+class Semiring:
+    """`y[i] = add over the entries (i, j) of multiply(A[i, j], x[j])`.
+
+    Each operation is one of "plus", "times", "min", "max", "or" and "and". A row without
+    entries gives the identity of `add`.
+    """
+
+    add: str
+    multiply: str
+
+    def __post_init__(self) -> None:
+        for name in (self.add, self.multiply):
+            if not isinstance(name, str) or name not in OPERATIONS:
+                raise ValueError(f"unknown operation {name!r}: choose from {', '.join(OPERATIONS)}")
+
+    @property
+    def zero(self) -> float:
+        """What an absent entry contributes: the identity of `add`."""
+        return OPERATIONS[self.add].identity
+
+    @property
+    def zero_annihilates(self) -> bool:
+        """Whether a stored `zero` acts as an absent entry does, on any finite `x`."""
+        with np.errstate(invalid="ignore"):
+            products = OPERATIONS[self.multiply].ufunc(self.zero, [-2.0, 0.0, 2.0])
+        return bool((products == self.zero).all())
+
+    def __str__(self) -> str:
+        return f"{self.add}_{self.multiply}"
+
+
+PLUS_TIMES = Semiring("plus", "times")
+
+
+def as_semiring(semiring: str | Semiring) -> Semiring:
+    if isinstance(semiring, Semiring):
+        return semiring
+    if semiring not in NAMED:
+        raise ValueError(
+            f"unknown semiring {semiring!r}: choose from {', '.join(NAMED)}, or give a Semiring"
+        )
+    return Semiring(*semiring.split("_"))

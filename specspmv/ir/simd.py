@@ -1,0 +1,137 @@
+"""Masks, gathers and permutes: the vector operations whose best form depends on the processor.
+
+Everything else is written on LLVM's portable vectors, so one emitter serves every width.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import (
+    ADDRESS,
+    BIT,
+    I32,
+    Number,
+    Value,
+    call,
+    concatenate,
+    mangled,
+    number,
+    scalar_type,
+)
+
+LANES = {"avx512": 8, "avx2": 4, "sse2": 2, "neon": 2}
+
+
+@dataclass(frozen=True)
+class Simd:
+    """An instruction set.
+
+    A vector has as many lanes as a register holds doubles, whatever the element type. So one
+    packed matrix serves real and complex vectors of either precision.
+    """
+
+    name: str
+
+    @property
+    def lanes(self) -> int:
+        return LANES[self.name]
+
+    @property
+    def has_gather(self) -> bool:
+        return self.name in ("avx512", "avx2")
+
+    @property
+    def permutes(self) -> int:
+        """The longest table that `table` keeps in registers; zero without a variable permute."""
+        return 2 * self.lanes if self.has_gather else 0
+
+    def mask(self, bits: Pointer) -> Value:
+        """A truth value for each lane, from one bit each."""
+        if self.name == "avx512":
+            return bits.load().bitcast(ir.VectorType(BIT, self.lanes))
+        repeated = bits[0].splat(self.lanes)
+        picks = repeated.like([1 << lane for lane in range(self.lanes)])
+        return (repeated & picks) == picks
+
+    def positions(self, indices: Pointer, lanes: int) -> list[Value]:
+        """Consecutive indices as scalars. Narrow ones share a load, since loads are scarce."""
+        size = indices.dtype.itemsize
+        if size == 8 or lanes == 1:
+            return [indices[lane] for lane in range(lanes)]
+        positions = []
+        for lane in range(0, lanes, 2):
+            pair = Value(
+                indices.code,
+                indices.code.load((indices + lane).ref, typ=ir.IntType(16 * size), align=size),
+            ).to(np.int64, signed=False)
+            positions += [pair & (1 << 8 * size) - 1, pair >> 8 * size]
+        return positions
+
+    def pick(self, source: Pointer, positions: list[Value]) -> Number:
+        """`source[positions]`, by a scalar load for each lane."""
+        if len(positions) == 1:
+            return source[positions[0]]
+        return source.split(concatenate([(source + at).load_interleaved(1) for at in positions]))
+
+    def gather(self, source: Pointer, indices: Pointer, lanes: int) -> Number:
+        """`source[indices[:lanes]]`, by the processor's gather instruction."""
+        code, kind = source.code, ir.VectorType(scalar_type(source.dtype), lanes)
+        offsets = indices.load(lanes).to(np.int64, signed=indices.dtype.kind == "i") * source.parts
+        everywhere = ir.Constant(ir.VectorType(BIT, lanes), [1] * lanes)
+        parts = []
+        for part in range(source.parts):
+            start = source.cast(source.dtype.char.lower()) + part
+            addresses = code.gep(start.ref, [offsets.ref], source_etype=kind.element)
+            addresses.type = ir.VectorType(ADDRESS, lanes)
+            name = f"llvm.masked.gather.{mangled(kind)}.v{lanes}p0"
+            gathered = call(code, name, kind, addresses, I32(4), everywhere, kind(None))
+            parts.append(Value(code, gathered))
+        return number(parts)
+
+    def table(self, source: Pointer, span: int) -> Callable[[Pointer], Number]:
+        """A function from stored indices below `span` to those elements of `source`.
+
+        A table of exactly one or two vectors is loaded here, once, and permuted for each use.
+        """
+        lanes = self.lanes
+        if span > self.permutes:
+            return lambda indices: self.pick(source, self.positions(indices, lanes))
+        registers = [(source + start).load(lanes).parts for start in range(0, span, lanes)]
+        permute = _permute_avx512 if self.name == "avx512" else _permute_avx2
+        return lambda indices: number(
+            [permute(part, indices.load(lanes)) for part in zip(*registers, strict=True)]
+        )
+
+
+def _x86(name: str, like: Value, *arguments: Value) -> Value:
+    refs = (argument.ref for argument in arguments)
+    return Value(like.code, call(like.code, f"llvm.x86.{name}", like.type, *refs))
+
+
+def _permute_avx512(table: tuple[Value, ...], indices: Value) -> Value:
+    double = table[0].element == ir.DoubleType()
+    indices = indices.to(np.int64 if double else np.int32, signed=False)
+    if len(table) == 1:
+        name = "avx512.permvar.df.512" if double else "avx2.permps"
+        return _x86(name, table[0], table[0], indices)
+    name = "avx512.vpermi2var.pd.512" if double else "avx512.vpermi2var.ps.256"
+    return _x86(name, table[0], table[0], indices, table[1])
+
+
+def _permute_avx2(table: tuple[Value, ...], indices: Value) -> Value:
+    if table[0].element == ir.FloatType():
+        whole = table[0].shuffle(range(8), table[-1])
+        indices = concatenate([indices.to(np.int32, signed=False)] * 2)
+        return _x86("avx2.permps", whole, whole, indices).shuffle(range(4))
+    # AVX2 permutes only 32-bit lanes, so double i is moved as the halves 2i and 2i + 1.
+    indices = indices.to(np.int64, signed=False)
+    halves = ((indices << 33) | (indices << 1) | 1 << 32).bitcast(ir.VectorType(I32, 8))
+    floats = [register.bitcast(ir.VectorType(ir.FloatType(), 8)) for register in table]
+    moved = [_x86("avx2.permps", part, part, halves).bitcast(table[0].type) for part in floats]
+    return moved[0] if len(table) == 1 else ((indices << 61) < 0).select(moved[1], moved[0])

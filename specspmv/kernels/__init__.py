@@ -1,0 +1,1 @@
+"""The emitters that methods share: the kernel frame, value encodings, and loops."""

@@ -1,0 +1,159 @@
+"""The loop behind most methods: a slice holds one row in each lane, and is read in steps.
+
+    for each slice:
+        sum = 0
+        for each step:
+            sum += values[step] * access(x, step)    in the lanes of masks[step]
+        place sum
+
+An access says how a step finds its `x`, and a placement where the sums go.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal, Protocol
+
+from specspmv.ir.algebra import Sum
+from specspmv.ir.values import Number, Value
+from specspmv.kernels.frame import Frame, Spot
+
+# The lanes hold: consecutive rows; any rows; one row; one piece of a row, bound for scratch.
+Placement = Literal["consecutive", "listed", "along", "piece"]
+Step = Callable[[Value, int], list[Number]]
+
+
+class Access(Protocol):
+    def enter(self, k: Frame, unit: Value) -> Step:
+        """Begin a slice. The result maps a step and its turn in the slice to vectors of `x`."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A column for each lane, from the slice's origin if `based`, and `width - 1` after it."""
+
+    based: bool
+    width: int = 1
+
+    def enter(self, k: Frame, unit: Value) -> Step:
+        x = k.x + k.arrays["origins"][unit] if self.based else k.x
+
+        def step(index: Value, turn: int) -> list[Number]:
+            columns = k.streamed(k.arrays["columns"] + index * k.lanes)
+            return [k.fetch(x + j, columns, k.lanes) for j in range(self.width)]
+
+        return step
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive elements from a base: a diagonal across rows, or a stretch along one."""
+
+    def enter(self, k: Frame, unit: Value) -> Step:
+        return lambda index, turn: [(k.x + k.arrays["bases"][index]).load(k.lanes)]
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """One column for all lanes."""
+
+    def enter(self, k: Frame, unit: Value) -> Step:
+        return lambda index, turn: [k.x[k.arrays["bases"][index]].splat(k.lanes)]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Any of `span` consecutive elements, permuted into the lanes."""
+
+    span: int
+
+    def enter(self, k: Frame, unit: Value) -> Step:
+        def step(index: Value, turn: int) -> list[Number]:
+            window = k.simd.table(k.x + k.arrays["bases"][index], self.span)
+            return [window(k.streamed(k.arrays["offsets"] + index * k.lanes))]
+
+        return step
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """Diagonals known to the code, so that nothing is read to find them."""
+
+    offsets: tuple[int, ...]
+
+    def enter(self, k: Frame, unit: Value) -> Step:
+        x = k.x + k.arrays["rows"][unit]
+        return lambda index, turn: [(x + self.offsets[turn]).load(k.lanes)]
+
+
+@dataclass(frozen=True)
+class Sliced:
+    """`steps` is the count that every slice has, or None if `starts` gives each slice's own.
+
+    A lane stands for `height` consecutive rows with the same columns, which share each load of
+    `x`. Steps are dealt to `chains` independent sums, to hide the latency of an addition.
+    """
+
+    access: Access
+    placement: Placement
+    masked: bool
+    steps: int | None = None
+    height: int = 1
+    chains: int = 1
+
+    def emit(self, k: Frame) -> None:
+        with k.b.loop(k.first, k.last) as unit:
+            fetch = self.access.enter(k, unit)
+            chains = [[k.sum(k.lanes) for _ in range(self.height)] for _ in range(self.chains)]
+
+            def step(index: Value, turn: int) -> None:
+                sums = chains[turn % self.chains]
+                self._step(k, unit, index, turn, fetch(index, turn), sums)
+
+            if self.steps is None:
+                starts = k.arrays["starts"]
+                unrolled(k, starts[unit], starts[unit + 1], self.chains, step)
+            else:
+                for turn in range(self.steps):
+                    step(unit * self.steps + turn, turn)
+            columns = zip(*chains, strict=True)
+            self._place(k, unit, [reduce(k.algebra.add, (s.value for s in c)) for c in columns])
+
+    def _step(
+        self, k: Frame, unit: Value, index: Value, turn: int, xs: list[Number], sums: list[Sum]
+    ) -> None:
+        block = [(total, x) for total in sums for x in xs]
+        for place, (total, x) in enumerate(block):
+            vector = index * len(block) + place
+            mask = k.simd.mask(k.arrays["masks"] + vector) if self.masked else None
+            spot = Spot(vector * k.lanes, k.lanes, vector, unit, turn * len(block) + place)
+            total.add_product(k.values(spot), x, mask)
+
+    def _place(self, k: Frame, unit: Value, totals: list[Number]) -> None:
+        rows = k.arrays["rows"]
+        match self.placement:
+            case "consecutive":
+                k.finish(rows[unit], totals[0])
+            case "listed":
+                listed = k.simd.positions(rows + unit * k.lanes, k.lanes)
+                for shift, total in enumerate(totals):
+                    k.scatter(listed, total, shift)
+            case "along":
+                k.finish(rows[unit], k.algebra.reduce(totals[0]))
+            case "piece":
+                k.scratch[rows[unit]] = k.algebra.reduce(totals[0])
+
+
+def unrolled(
+    k: Frame, start: Value, stop: Value, factor: int, step: Callable[[Value, int], None]
+) -> None:
+    """`step(index, turn)` over a range: `factor` turns at a time, then the rest one by one."""
+    rest = stop - (stop - start) % factor if factor > 1 else start
+    if factor > 1:
+        with k.b.loop(start, rest, factor) as index:
+            for turn in range(factor):
+                step(index + turn, turn)
+    with k.b.loop(rest, stop) as index:
+        step(index, 0)

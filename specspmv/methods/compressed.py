@@ -1,0 +1,77 @@
+"""compressed: the general loops on as few bytes as the matrix's ranges allow.
+
+    for each slice of sorted rows, and each step:
+        sum += table[codes[step]] * x[origin + offsets[step]]      8 or 16 bits each
+
+With `reorder`, `x` is first copied with its most used elements side by side, which turns many
+misses into hits on a large graph with hubs. It wins on graphs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from specspmv.analysis.problem import Problem
+from specspmv.methods.method import GATHER, STREAMING, Estimate, Method, Settings
+from specspmv.packing import costs
+from specspmv.packing.encodings import take
+from specspmv.packing.general import general_parts
+from specspmv.packing.layout import Layout, Tiles, longest_first, narrowest
+from specspmv.plan import Plan
+from specspmv.runtime.program import Array
+
+FIRST_CACHE_ELEMENTS = 4096
+HUB_SHARE = 0.35  # of the entries, in the most used tenth of the columns
+
+
+def _uses(problem: Problem, every: int = 1) -> Array:
+    return np.bincount(problem.matrix.indices[::every], minlength=problem.cols)
+
+
+def _has_hubs(problem: Problem) -> bool:
+    if not 2 * FIRST_CACHE_ELEMENTS < problem.cols < problem.nnz / 4:
+        return False
+    uses = np.sort(_uses(problem, every=problem.nnz // (4 * problem.cols) | 1))
+    return bool(uses[-problem.cols // 10 :].sum() > HUB_SHARE * uses.sum())
+
+
+def _hubs_first(problem: Problem) -> tuple[Problem, Array]:
+    """The problem with its columns renumbered by use, and the old number of each."""
+    A = problem.matrix
+    sources = longest_first(np.zeros(problem.cols, np.uint8), _uses(problem))
+    renumbered = np.empty(problem.cols, A.indices.dtype)
+    renumbered[sources] = np.arange(problem.cols)
+    indices = take(renumbered, A.indices, np.empty_like(A.indices))
+    matrix = sp.csr_array(A)
+    matrix.indices = indices  # no longer sorted, which the general loops do not mind
+    return replace(problem, matrix=matrix), narrowest(sources, problem.cols)
+
+
+class Compressed(Method):
+    name = "compressed"
+    parameters = {
+        "reorder": (False, True),
+        "values": ("small", "plain", "fast", "column"),
+        **GATHER,
+        **STREAMING,
+    }
+
+    def candidates(self, problem: Problem) -> Iterator[Settings]:
+        yield {"reorder": _has_hubs(problem)}
+
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate:
+        factor = 1.0 if plan["reorder"] else 1.1
+        return Estimate.of(problem, factor * costs.all_listed(problem), loops=4)
+
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        problem, sources = _hubs_first(problem) if plan["reorder"] else (problem, None)
+        tiles = Tiles.by_length(problem, plan.threads)
+        parts = general_parts(problem, np.ones(problem.rows, np.bool_), tiles, narrow=True)
+        return Layout(parts, sources=sources)
+
+
+METHOD = Compressed()

@@ -1,0 +1,160 @@
+"""diagonal: one contiguous stream of values for each well-filled diagonal, indexed by row.
+
+    for each group of consecutive rows, from i:
+        y[i:] = sum over d of stream[d][i:] * x[i + offset[d]:]      masked where entries lack
+
+Each stream is encoded on its own, so a constant diagonal is never read. With `symmetric`, a
+diagonal below the main one has no stream: it reads its mirror image's, which was read a moment
+ago and is still in cache. Groups with an entry elsewhere go to the general loops. It wins on
+grids with varying coefficients that do not fit in cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem, fact
+from specspmv.analysis.sweeps import RUN
+from specspmv.analysis.values import is_symmetric, kind
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
+from specspmv.kernels.frame import Frame, Spot
+from specspmv.methods.method import INDICES, STREAMING, VALUES, Estimate, Method, Settings
+from specspmv.packing import costs
+from specspmv.packing.general import general_parts
+from specspmv.packing.layout import Layout, Part, Stream, Tiles, narrowest
+from specspmv.packing.swept import rows_outside
+from specspmv.plan import NotApplicable, Plan
+from specspmv.runtime.passes import compiled
+from specspmv.runtime.program import Array
+
+MAX_DIAGONALS = 32  # about as many streams as a hardware prefetcher follows
+MIN_FILL = 0.25
+SAMPLED_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Diagonals:
+    """In row i, diagonal d reads stream `streams[d]` at `i + shifts[d]`."""
+
+    offsets: tuple[int, ...]
+    streams: tuple[int, ...]
+    shifts: tuple[int, ...]
+
+    def emit(self, k: Frame) -> None:
+        with k.b.loop(k.first, k.last) as unit:
+            top, sums = k.arrays["rows"][unit], [k.sum(k.lanes), k.sum(k.lanes)]
+            masks = k.arrays["masks"] + unit * len(self.offsets)
+            for d, offset in enumerate(self.offsets):
+                mask = k.simd.mask(masks + d)
+                values = k.values(Spot(top + self.shifts[d], k.lanes), self.streams[d])
+                sums[d % 2].add_product(values, (k.x + top + offset).load(k.lanes, mask), mask)
+            k.finish(top, k.algebra.add(sums[0].value, sums[1].value))
+
+
+@fact
+def _sample(problem: Problem) -> tuple[Array, float]:
+    """The well-filled diagonals of some rows, and the share of those rows that lie on them."""
+    rows = np.arange(0, problem.rows, problem.rows // SAMPLED_ROWS | 1)
+    part = problem.matrix[rows[problem.lengths[rows] <= 4 * MAX_DIAGONALS]].tocoo()
+    offsets = part.col - rows[problem.lengths[rows] <= 4 * MAX_DIAGONALS][part.row]
+    found, counts = np.unique(offsets, return_counts=True)
+    fullest = np.argsort(-counts, kind="stable")[:MAX_DIAGONALS]
+    chosen = np.sort(found[fullest[counts[fullest] >= MIN_FILL * len(rows)]])
+    strays = len(np.unique(part.row[~np.isin(offsets, chosen)]))
+    return chosen, (part.shape[0] - strays) / max(len(rows), 1)
+
+
+@compiled
+def _distribute(
+    b: Builder,
+    indptr: Pointer,
+    indices: Pointer,
+    rows: Value,
+    offsets: Pointer,
+    count: Value,
+    places: Pointer,
+    strays: Pointer,
+) -> None:
+    """Merge each row with the offsets: `places[d, row]` is its entry on diagonal d, or -1."""
+    with b.loop(0, rows) as row:
+        entry, stop, placed = b.variable(indptr[row]), indptr[row + 1], b.variable(0)
+        with b.loop(0, count) as d:
+            column = row + offsets[d]
+            places[d * rows + row] = -1
+            with b.repeat() as leave_if:
+                leave_if(entry == stop)
+                leave_if(indices[entry] > column)
+                with b.when(indices[entry] == column):
+                    places[d * rows + row] = entry
+                    placed += 1
+                entry += 1
+        strays[row] = placed != stop - indptr[row]
+
+
+class Diagonal(Method):
+    name = "diagonal"
+    parameters = {"symmetric": (False, True), **INDICES, **VALUES, **STREAMING}
+
+    def candidates(self, problem: Problem) -> Iterator[Settings]:
+        offsets, covered = _sample(problem)
+        worth_halving = len(offsets) > 1 and covered > 0.5 and kind(problem).distinct > 2
+        yield {"symmetric": worth_halving and not problem.changing and is_symmetric(problem)}
+
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate:
+        offsets, covered = _sample(problem)
+        covered **= problem.lanes / 2  # one stray row loses its whole group
+        weight = costs.weight(problem) * (0.6 if plan["symmetric"] else 1)
+        group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + costs.SLICE
+        cycles = covered * group * problem.rows / problem.lanes
+        return Estimate.of(problem, cycles + 1.3 * (1 - covered) * costs.all_listed(problem), 4)
+
+    def fits(self, plan: Plan, new: Problem) -> bool:
+        return not plan["symmetric"] or is_symmetric(new)
+
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        A, lanes, mirrored = problem.matrix, problem.lanes, plan["symmetric"]
+        if mirrored and (problem.changing or not is_symmetric(problem)):
+            raise NotApplicable("symmetric storage needs a symmetric matrix with fixed values")
+        offsets = _sample(problem)[0]
+        offsets = (np.union1d(offsets, -offsets) if mirrored else offsets).astype(np.int64)
+        places = np.empty((len(offsets), problem.rows), A.indptr.dtype)
+        strays = np.empty(problem.rows, np.bool_)
+        _distribute(A.indptr, A.indices, problem.rows, offsets, len(offsets), places, strays)
+        whole = problem.rows - problem.rows % lanes
+        groups = np.flatnonzero(~strays[:whole].reshape(-1, lanes).any(axis=1))
+        tiles = Tiles.by_length(problem, plan.threads, align=lanes)
+        parts = list(_parts(problem, offsets, places, groups, tiles, mirrored))
+        rest = rows_outside(problem, groups)
+        return Layout(parts + general_parts(problem, rest, tiles, plan["indices"] == "narrow"))
+
+
+def _parts(
+    problem: Problem, offsets: Array, places: Array, groups: Array, tiles: Tiles, mirrored: bool
+) -> Iterator[Part]:
+    """The one part for `groups`, if there are any."""
+    if not len(groups):
+        return
+    lanes, stored = problem.lanes, offsets >= 0 if mirrored else np.ones(len(offsets), np.bool_)
+    present = places[:, : problem.rows - problem.rows % lanes] >= 0
+    masks = np.packbits(present.reshape(len(offsets), problem.rows // lanes, lanes), -1, "little")
+    # A mirrored read starts `offset` rows early, so that many more values lead each stream.
+    leads = np.abs(offsets) * mirrored
+    streams = []
+    for order, lead in zip(places[stored], leads[stored], strict=True):
+        order = np.concatenate([np.full(lead, -1, order.dtype), order])
+        streams.append(Stream(np.where(order < 0, max(order.max(), 0), order)))
+    stream_of = np.searchsorted(offsets[stored], leads if mirrored else offsets)
+    shifts = np.where(stored, leads, 0)
+    loop = Diagonals(*(tuple(column.tolist()) for column in (offsets, stream_of, shifts)))
+    tops = groups * lanes
+    arrays = {"rows": narrowest(tops, problem.rows), "masks": masks[:, groups, 0].T.ravel()}
+    cycles = np.full(len(groups), len(offsets) * costs.swept_step(RUN, lanes) + costs.SLICE)
+    yield Part("diagonals", loop, arrays, tuple(streams), *tiles.share_out(tiles.of(tops), cycles))
+
+
+METHOD = Diagonal()

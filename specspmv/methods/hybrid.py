@@ -1,0 +1,187 @@
+"""hybrid: each region of the matrix gets its cheapest loop.
+
+    rows of `split` entries or more       cut into panels that threads share, then summed
+    groups of consecutive rows            stencils, diagonal runs, broadcasts or windows of x,
+                                          if one of them beats the loops below
+    rows with the same columns            stacked, to share their loads of x
+    rows of `long` entries or more        along the row: by runs if dense, else by indices
+    the rest                              sorted by length within a tile, by indices
+
+It wins on most matrices.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem, fact
+from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entries, sample, survey
+from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method, Settings
+from specspmv.packing import costs, shared
+from specspmv.packing.along import PANEL_COLUMNS, along_parts, split_rows
+from specspmv.packing.general import LONG_ROW, general_parts
+from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed
+from specspmv.packing.layout import TILE_ROWS, Layout, Part, Tiles
+from specspmv.packing.swept import rows_outside, run_parts, swept_part
+from specspmv.plan import Plan
+from specspmv.runtime.program import Array
+
+STENCIL_STEPS, UNROLLED_STEPS = 128, 28  # bounds on straight-line code
+NEVER = 1 << 62
+
+
+class Assignment(NamedTuple):
+    """For each group: the index of its sweep (-1 for none), that sweep's survey, and its cost."""
+
+    choice: Array
+    found: Survey
+    cycles: Array
+
+
+def _assign(
+    problem: Problem, groups: Array, cycles: Array, sweeps: list[Sweep], weight: int
+) -> Assignment:
+    """Each sweep is tried only for as many steps as would beat the group's cost so far."""
+    choice, cycles = np.full(len(groups), -1, np.int8), cycles.copy()
+    best = Survey(np.zeros(len(groups), np.int64), np.zeros(len(groups), np.int64))
+    fewest = -(-group_entries(problem)[groups] // problem.lanes)
+    for index, sweep in enumerate(sweeps):
+        step = costs.swept_step(sweep, problem.lanes, weight)
+        limits = np.floor((cycles - costs.SLICE - 1e-6) / step)
+        hopeful = np.flatnonzero(limits >= fewest)
+        found = survey(problem, sweep, groups[hopeful], limits[hopeful])
+        fits = found.steps >= 0
+        won = hopeful[fits]
+        choice[won], cycles[won] = index, found.steps[fits] * step + costs.SLICE
+        best.steps[won], best.digests[won] = found.steps[fits], found.digests[fits]
+    return Assignment(choice, best, cycles)
+
+
+def _row_cycles(problem: Problem, rows: Array | slice, weight: int, stacked: bool) -> Array:
+    """What rows cost if no sweep takes them."""
+    heights = shared.heights(problem) if stacked else None
+    height = 1 if heights is None else heights[rows]
+    return costs.listed(problem.lengths[rows], problem.lanes, weight, height)
+
+
+@fact
+def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> tuple[list[Sweep], float]:
+    """From a sample: the sweeps that earn a loop, and the cost with them over that without."""
+    lanes, groups = problem.lanes, sample(problem)
+    sweeps = [] if kinds == "none" else [RUN, BROADCAST]
+    if kinds == "all" and problem.target.simd.permutes:
+        sweeps += [Sweep(0, lanes), Sweep(0, 2 * lanes)]
+    before = _row_cycles(problem, groups[:, None] * lanes + np.arange(lanes), weight, stacked)
+    before = before.sum(axis=1)
+    choice, _, after = _assign(problem, groups, before, sweeps, weight)
+    common = [
+        s for i, s in enumerate(sweeps) if before[choice == i].sum() > WORTHWHILE * after.sum()
+    ]
+    return common, float(after.sum() / before.sum()) if len(groups) else 1.0
+
+
+def _sweeps(problem: Problem, plan: Plan) -> list[Sweep]:
+    return _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])[0]
+
+
+class Hybrid(Method):
+    name = "hybrid"
+    parameters = {
+        "sweeps": ("all", "unpermuted", "none"),
+        "weight": costs.WEIGHTS,
+        "stacked": (True, False),
+        "long": (LONG_ROW, 32, 512, NEVER),
+        "split": (NEVER, 512, 4096),
+        "tile": (TILE_ROWS, 512, 8192),
+        "unrolled": (True, False),
+        **INDICES,
+        **VALUES,
+        **GATHER,
+        **STREAMING,
+    }
+
+    def candidates(self, problem: Problem) -> Iterator[Settings]:
+        longest, weight = problem.lengths.max(initial=0), costs.weight(problem)
+        unbalanced = problem.threads > 1 and longest > problem.nnz / (8 * problem.threads)
+        start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
+        yield start
+        if _outlook(problem, "all", weight, True)[0]:
+            yield start | {"sweeps": "none"}
+
+    def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
+        def matters(low: int, high: int = NEVER) -> bool:
+            lengths = problem.lengths
+            return lengths[(lengths >= low) & (lengths < high)].sum() > 0.1 * problem.nnz
+
+        if shared.heights(problem) is not None:
+            yield {"stacked": False}
+        if problem.cols > 2 * PANEL_COLUMNS:
+            yield from ({"split": split} for split in (4096, 512) if matters(split))
+        for long in (32, 512, NEVER):
+            if matters(*sorted((long, LONG_ROW))):
+                yield {"long": long}
+        if plan["sweeps"] == "all":
+            weights = sorted(costs.WEIGHTS)
+            place = weights.index(plan["weight"])
+            if _outlook(problem, "all", weights[max(place - 1, 0)], plan["stacked"])[0]:
+                yield from ({"weight": near} for near in weights[max(place - 2, 0) : place + 3 : 2])
+            if any(sweep.span > 1 for sweep in _sweeps(problem, plan)):
+                yield {"sweeps": "unpermuted"}
+        yield from (
+            {"tile": tile} for tile in (8192, 512) if problem.rows > 2 * min(tile, TILE_ROWS)
+        )
+        yield {"unrolled": False}
+
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate:
+        sweeps, ratio = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
+        cycles = _row_cycles(problem, slice(None), costs.weight(problem), plan["stacked"]).sum()
+        return Estimate.of(problem, 0.9 * ratio * cycles, loops=5 + len(sweeps))
+
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        narrow, weight = plan["indices"] == "narrow", plan["weight"]
+        cycles = _row_cycles(problem, slice(None), weight, plan["stacked"])
+        split = np.flatnonzero(problem.lengths >= min(plan["split"], problem.cols + 1))
+        spread, cycles[split] = cycles[split].sum(), 0
+        tiles, parts, free = self._swept(problem, plan, cycles, split, spread)
+        free[split] = False
+        if plan["stacked"] and shared.heights(problem) is not None:
+            for height, tops in shared.stacks(problem, free, tiles):
+                slices = listed(problem.matrix.indptr, tops, tiles, problem.lanes, height)
+                parts += indexed_parts(problem, slices, tiles, narrow)
+        unrolled = UNROLLED_STEPS * plan["unrolled"]
+        long = min(plan["long"], problem.cols + 1)
+        parts += general_parts(
+            problem, free, tiles, narrow, long=long, unrolled=unrolled, weight=weight
+        )
+        if not len(split):
+            return Layout(parts)
+        pieces, combine = split_rows(problem, split, tiles)
+        return Layout([*parts, *along_parts(problem, pieces, tiles, narrow, weight)], combine)
+
+    def _swept(
+        self, problem: Problem, plan: Plan, cycles: Array, split: Array, spread: float
+    ) -> tuple[Tiles, list[Part], Array]:
+        """The tiles, the parts for groups that a sweep takes, and the rows that are left."""
+        lanes, sweeps = problem.lanes, _sweeps(problem, plan)
+        count = problem.rows // lanes if sweeps else 0
+        by_group = cycles[: count * lanes].reshape(count, lanes)
+        groups = np.delete(np.arange(count), split[split < count * lanes] // lanes)
+        before = by_group.sum(axis=1)[groups]
+        choice, found, after = _assign(problem, groups, before, sweeps, plan["weight"])
+        by_group[groups[choice >= 0]] = after[choice >= 0, None] / lanes
+        tiles = Tiles.cut(cycles, plan.threads, plan["tile"], lanes if sweeps else 1, spread)
+        parts: list[Part] = []
+        for index, sweep in enumerate(sweeps):
+            mine = choice == index
+            if sweep == RUN:
+                shapes = Survey(found.steps[mine], found.digests[mine])
+                parts += run_parts(problem, groups[mine], shapes, tiles, STENCIL_STEPS)
+            elif mine.any():
+                parts.append(swept_part(problem, sweep, groups[mine], found.steps[mine], tiles))
+        return tiles, parts, rows_outside(problem, groups[choice >= 0])
+
+
+METHOD = Hybrid()

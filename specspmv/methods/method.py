@@ -1,0 +1,75 @@
+"""What a method is, and the parameters that methods share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from specspmv.analysis.problem import Problem
+from specspmv.packing import costs
+from specspmv.packing.layout import Layout
+from specspmv.plan import NotApplicable, Plan, Setting
+
+Parameters = Mapping[str, tuple[Setting, ...]]
+Settings = dict[str, Any]
+
+# These apply to a packed layout, so a method gains one just by listing it.
+VALUES: Parameters = {"values": ("plain", "fast", "small", "column")}
+GATHER: Parameters = {"gather": (False, True)}
+STREAMING: Parameters = {"prefetch": (0, 1024, 4096), "alternate": (False, True)}
+AFTER_PACKING = (*VALUES, *GATHER, *STREAMING)
+# This one a method passes to its packers.
+INDICES: Parameters = {"indices": ("wide", "narrow")}
+
+LOOP_SECONDS = 0.012  # to emit and compile a typical loop
+PACKING_CYCLES = 40  # for each entry
+
+
+class Estimate(NamedTuple):
+    """Seconds for one multiply on one thread, and for packing and compiling."""
+
+    multiply: float
+    build: float
+
+    @classmethod
+    def of(cls, problem: Problem, cycles: float, loops: float) -> Estimate:
+        packing = PACKING_CYCLES * (problem.nnz + 4 * problem.rows) * costs.SECONDS
+        return cls(cycles * costs.SECONDS, packing + loops * LOOP_SECONDS)
+
+
+class Method(ABC):
+    """`parameters` lists each parameter's settings, the default first."""
+
+    name: ClassVar[str]
+    parameters: ClassVar[Parameters]
+
+    def candidates(self, problem: Problem) -> Iterator[Settings]:
+        """Settings that are worth a try; the search chooses the shared ones. There may be none."""
+        yield {}
+
+    def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
+        """Changes to try, one after another, on a plan that has won so far."""
+        yield from ()
+
+    @abstractmethod
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate: ...
+
+    @abstractmethod
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        """The loops and their arrays. Raises NotApplicable, with the reason, if there are none."""
+
+    def fits(self, plan: Plan, new: Problem) -> bool:
+        """Whether a layout packed by `plan` serves the same pattern with new values."""
+        return True
+
+    def complete(self, plan: Plan) -> Plan:
+        """The plan with every parameter set, once it is found to be one of this method's."""
+        for name, setting in plan.parameters.items():
+            if name not in self.parameters:
+                known = ", ".join(self.parameters) or "none"
+                raise NotApplicable(f"{self.name} has no parameter {name!r}: it has {known}")
+            if setting not in (allowed := self.parameters[name]):
+                raise NotApplicable(f"{self.name} takes {name} from {allowed}, not {setting!r}")
+        defaults = {name: settings[0] for name, settings in self.parameters.items()}
+        return plan.replace(**{**defaults, **plan.parameters})

@@ -1,0 +1,40 @@
+"""nonzeros: rows of equal length share one fully unrolled loop, a row in each lane.
+
+    for each slice of rows with 3 entries:
+        y[rows] = v[0] * x[c[0]] + v[1] * x[c[1]] + v[2] * x[c[2]]
+
+Rare lengths go to one general loop over padded slices. It wins on short rows without structure,
+where a row loop would mispredict most of its exits.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem
+from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method
+from specspmv.packing import costs
+from specspmv.packing.indexed import indexed_parts, listed
+from specspmv.packing.layout import Layout, Tiles
+from specspmv.plan import Plan
+
+UNROLLED_STEPS = 96  # over all lengths: past this the code outgrows the decoded-instruction cache
+
+
+class Nonzeros(Method):
+    name = "nonzeros"
+    parameters = {**INDICES, **VALUES, **GATHER, **STREAMING}
+
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate:
+        # Sorting cannot even out the longest row, which pads all the other lanes of its slice.
+        padding = problem.lengths.max(initial=0) * costs.indexed_step(problem.lanes)
+        return Estimate.of(problem, 1.05 * costs.all_listed(problem) + padding, loops=10)
+
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        tiles = Tiles.by_length(problem, plan.threads)
+        slices = listed(problem.matrix.indptr, np.arange(problem.rows), tiles, problem.lanes)
+        narrow = plan["indices"] == "narrow"
+        return Layout(list(indexed_parts(problem, slices, tiles, narrow, UNROLLED_STEPS)))
+
+
+METHOD = Nonzeros()

@@ -1,0 +1,60 @@
+"""stencil: one loop for each common list of offsets from the diagonal, with no column indices.
+
+    for each group of consecutive rows, from i, with the stencil (-300, -1, 0, 1, 300):
+        y[i:] = v[0] * x[i - 300:] + v[1] * x[i - 1:] + ... + v[4] * x[i + 300:]
+
+A row that lacks some of its group's offsets is masked there. Rare stencils read their offsets
+from an array, and rows unlike their neighbours go to the general loops. It wins on grids.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.sweeps import RUN, Survey, group_entries, sample, survey
+from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method
+from specspmv.packing import costs
+from specspmv.packing.general import general_parts
+from specspmv.packing.layout import Layout, Tiles
+from specspmv.packing.swept import rows_outside, run_parts
+from specspmv.plan import Plan
+from specspmv.runtime.program import Array
+
+UNROLLED_STEPS = 384
+MIN_FILL = 0.5  # of the lanes, for a group to count as sharing a stencil
+
+
+def _on_stencils(problem: Problem, groups: Array) -> tuple[Array, Survey]:
+    limits = group_entries(problem)[groups] / (MIN_FILL * problem.lanes)
+    found = survey(problem, RUN, groups, limits)
+    fits = found.steps >= 0
+    return groups[fits], Survey(found.steps[fits], found.digests[fits])
+
+
+class Stencil(Method):
+    name = "stencil"
+    parameters = {**INDICES, **VALUES, **GATHER, **STREAMING}
+
+    def estimate(self, problem: Problem, plan: Plan) -> Estimate:
+        entries, sampled = group_entries(problem), sample(problem)
+        groups, found = _on_stencils(problem, sampled)
+        total = max(1, entries[sampled].sum())
+        step = costs.swept_step(RUN, problem.lanes, costs.weight(problem))
+        swept = (found.steps * step + costs.SLICE).sum() * problem.nnz / total
+        rest = (1 - entries[groups].sum() / total) * costs.all_listed(problem)
+        return Estimate.of(problem, swept + 1.2 * rest, loops=6)
+
+    def pack(self, problem: Problem, plan: Plan) -> Layout:
+        tiles = Tiles.by_length(problem, plan.threads, align=problem.lanes)
+        groups, found = _on_stencils(problem, np.arange(problem.rows // problem.lanes))
+        rest = rows_outside(problem, groups)
+        return Layout(
+            [
+                *run_parts(problem, groups, found, tiles, UNROLLED_STEPS),
+                *general_parts(problem, rest, tiles, plan["indices"] == "narrow"),
+            ]
+        )
+
+
+METHOD = Stencil()

@@ -1,0 +1,1 @@
+"""The operator that users hold, and the state behind it."""

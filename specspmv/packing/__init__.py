@@ -1,0 +1,1 @@
+"""From a matrix to the arrays that the shared loops read."""

@@ -1,0 +1,248 @@
+"""Lossless ways to store a stream of values. Each knows how to write one and how to read it.
+
+An encoding is part of a kernel's code and its arrays are not, so new values that fit the same
+encoding need no compiler. `encode` gives None for values that do not fit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from specspmv.analysis import values as facts
+from specspmv.analysis.distinct import bits, distinct
+from specspmv.analysis.problem import Problem
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Number, Value
+from specspmv.kernels.frame import Decoder, Frame, Reader, Spot
+from specspmv.packing.layout import Stream, aligned_empty
+from specspmv.runtime.passes import compiled
+from specspmv.runtime.program import Array
+
+Arrays = dict[str, Array]
+Lookup = Callable[[str], Pointer]
+REPEATED = 0.5  # a table must be at most this share of what it replaces, to repay its indirection
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stream, with the matrix that its values come from."""
+
+    problem: Problem
+    stream: Stream
+
+    @cached_property
+    def values(self) -> Array:
+        data, order = self.problem.matrix.data, self.stream.order
+        return data if order is None else take(data, order, aligned_empty(len(order), data.dtype))
+
+
+def take(data: Array, order: Array, out: Array) -> Array:
+    """`out[:] = data[order]`, without numpy's widening of the indices."""
+    _take(data, order, len(order), out)
+    return out
+
+
+@compiled
+def _take(b: Builder, data: Pointer, order: Pointer, count: Value, out: Pointer) -> None:
+    with b.loop(0, count) as i:
+        out[i] = data[order[i]]
+
+
+class Encoding(Decoder, Protocol):
+    def encode(self, source: Source) -> Arrays | None: ...
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Each value as it is."""
+
+    def encode(self, source: Source) -> Arrays | None:
+        return {"values": source.values}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        return lambda spot: k.streamed(array("values") + spot.position).load(spot.lanes)
+
+
+@dataclass(frozen=True)
+class Narrow(Plain):
+    """Each value in a narrower type that holds it exactly."""
+
+    dtype: str
+
+    def encode(self, source: Source) -> Arrays | None:
+        narrowed = facts.narrowed(source.values, np.dtype(self.dtype))
+        return None if narrowed is None else {"values": narrowed}
+
+
+@dataclass(frozen=True)
+class Constant:
+    """One value, which stays in a register."""
+
+    def encode(self, source: Source) -> Arrays | None:
+        if facts.all_equal(source.problem):  # then the stream need not even be gathered
+            values = source.problem.matrix.data
+        elif not facts.is_constant(values := source.values):
+            return None
+        return {"value": values[:1].copy() if len(values) else np.zeros(1, values.dtype)}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        value = array("value")[0]
+        return lambda spot: value.splat(spot.lanes)
+
+
+@dataclass(frozen=True)
+class ByRow:
+    """One value for each row."""
+
+    def encode(self, source: Source) -> Arrays | None:
+        constants, rows = facts.row_constants(source.problem), source.stream.rows
+        return None if constants is None or rows is None else {"values": constants[rows].ravel()}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        def read(spot: Spot) -> Number:
+            assert spot.unit is not None
+            return (array("values") + spot.unit * spot.lanes).load(spot.lanes)
+
+        return read
+
+
+@dataclass(frozen=True)
+class ByDiagonal:
+    """Where every slice has the same turns: one value for each `uniform` turn, the rest plain."""
+
+    uniform: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, source: Source) -> ByDiagonal:
+        turns = _turns(source)
+        return cls(tuple(_is_uniform(turns[:, turn]) for turn in range(turns.shape[1])))
+
+    def encode(self, source: Source) -> Arrays | None:
+        turns, uniform = _turns(source), np.array(self.uniform)
+        if not all(_is_uniform(turns[:, turn]) for turn in np.flatnonzero(uniform)):
+            return None
+        rest = aligned_empty(turns[:, 0].size * int((~uniform).sum()), turns.dtype)
+        np.compress(~uniform, turns, axis=1, out=rest.reshape(len(turns), -1, turns.shape[2]))
+        return {"constants": turns[0, :, 0].copy(), "values": rest}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        constants = {t: array("constants")[t] for t, same in enumerate(self.uniform) if same}
+        varying = [turn for turn, same in enumerate(self.uniform) if not same]
+
+        def read(spot: Spot) -> Number:
+            if spot.turn in constants:
+                return constants[spot.turn].splat(spot.lanes)
+            assert spot.unit is not None
+            vector = spot.unit * len(varying) + varying.index(spot.turn)
+            return k.streamed(array("values") + vector * spot.lanes).load(spot.lanes)
+
+        return read
+
+
+def _turns(source: Source) -> Array:
+    return source.values.reshape(-1, source.stream.period, source.problem.lanes)
+
+
+def _is_uniform(turn: Array) -> bool:
+    words, first = bits(turn), bits(np.full(turn.shape[1], turn[0, 0]))
+    return bool((words[:16] == first).all() and (words == first).all())
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """A code for each value, into a table of `size`: in registers if it is small enough."""
+
+    size: int
+
+    def encode(self, source: Source) -> Arrays | None:
+        if (found := distinct(source.values, self.size)) is None:
+            return None
+        table = source.values[found.firsts]
+        return {"codes": found.codes, "table": np.pad(table, (0, max(0, 16 - len(table))))}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        look_up = k.simd.table(array("table"), self.size)
+
+        def read(spot: Spot) -> Number:
+            codes = k.streamed(array("codes") + spot.position)
+            return look_up(codes) if spot.lanes > 1 else array("table")[codes[0]]
+
+        return read
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A code for each whole vector of values: repeated elements and regular grids repeat them."""
+
+    code: str
+
+    def encode(self, source: Source) -> Arrays | None:
+        values, lanes = source.values, source.problem.lanes
+        cap = min(int(REPEATED * len(values) / lanes), np.iinfo(self.code).max + 1)
+        if (found := distinct(values, cap, width=lanes)) is None:
+            return None
+        table = aligned_empty(len(found.firsts) * lanes, values.dtype)
+        values.reshape(-1, lanes).take(found.firsts, axis=0, out=table.reshape(-1, lanes))
+        return {"codes": found.codes.astype(self.code, copy=False), "table": table}
+
+    def reader(self, k: Frame, array: Lookup) -> Reader:
+        def read(spot: Spot) -> Number:
+            assert spot.vector is not None
+            return (array("table") + array("codes")[spot.vector] * spot.lanes).load(spot.lanes)
+
+        return read
+
+
+def encode(source: Source, policy: str) -> tuple[Encoding, Arrays]:
+    """The smallest encoding that fits, among those of a policy.
+
+    "plain" compresses nothing; "fast" uses what takes an instruction or two to read; "small"
+    also uses tables that have to be read one lane at a time.
+    """
+    if policy == "plain":
+        return Plain(), {"values": source.values}
+    found = _first_fit(source, _by_value(source, policy))
+    assert found is not None
+    order = source.stream.order
+    vectors = (
+        len(order) // source.problem.lanes if source.stream.aligned and order is not None else 0
+    )
+    if vectors and _size(found[1]) > 4 * vectors:
+        codes = ["uint16", "uint32"] if REPEATED * vectors > 1 << 16 else ["uint16"]
+        repeated = _first_fit(source, map(Vectors, codes))
+        if repeated and _size(repeated[1]) < _size(found[1]):
+            return repeated
+    return found
+
+
+def _by_value(source: Source, policy: str) -> Iterator[Encoding]:
+    """Encodings that may fit, smallest first."""
+    yield Constant()
+    problem, dtype = source.problem, source.problem.matrix.dtype
+    turns = ByDiagonal.of(source).uniform if source.stream.period else ()
+    varying = 1 - sum(turns) / len(turns) if turns else 1
+    options: list[tuple[float, Encoding]] = [(0.25, ByRow()), (dtype.itemsize, Plain())]
+    if varying < 1:
+        options += [(varying * dtype.itemsize / 2, ByDiagonal(turns))]
+    if problem.target.simd.permutes:
+        options += [(1, Dictionary(size)) for size in (problem.lanes, 2 * problem.lanes)]
+    options += [(narrow.itemsize, Narrow(narrow.name)) for narrow in facts.narrower_types(dtype)]
+    if policy == "small":
+        tables = ((1, 1 << 8), (2, 1 << 16))
+        many = [(code, size) for code, size in tables if size < REPEATED * len(source.values)]
+        options += [(code + 0.5, Dictionary(size)) for code, size in many]
+    yield from (encoding for _, encoding in sorted(options, key=lambda option: option[0]))
+
+
+def _first_fit(source: Source, encodings: Iterator[Encoding]) -> tuple[Encoding, Arrays] | None:
+    return next(((e, arrays) for e in encodings if (arrays := e.encode(source)) is not None), None)
+
+
+def _size(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays.values())

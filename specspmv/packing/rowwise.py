@@ -1,0 +1,28 @@
+"""Sharing out the rows of CSR as they are, for the loops that take one row at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem
+from specspmv.kernels.frame import Loop
+from specspmv.packing import costs
+from specspmv.packing.layout import Layout, Part, Stream, Tiles, offsets
+from specspmv.runtime.program import Array
+
+
+def row_layout(problem: Problem, loop: Loop, columns: Array, threads: int, work: int = 1) -> Layout:
+    """A loop over the rows of CSR, each entry of which takes `work` times the usual."""
+    cycles = problem.lengths * (work * costs.SCALAR_ENTRY) + costs.SCALAR_ROW
+    tiles = Tiles.cut(cycles, threads)
+    arrays = {"indptr": problem.matrix.indptr, "columns": columns}
+    by_tile = np.diff(offsets(cycles, np.float64)[tiles.bounds])
+    return Layout([Part("rows", loop, arrays, (Stream(None),), tiles.bounds, by_tile)])
+
+
+def row_cycles(problem: Problem, stride: int) -> float:
+    """A row loop is slowed by the wait for each addition, and by its own exits."""
+    mean = problem.nnz / max(problem.rows, 1)
+    wide = max(0.0, mean - stride / 2) if stride > 1 else 0.0
+    per_row = 1.1 * wide + costs.SCALAR_ENTRY * (mean - wide) + costs.SCALAR_ROW * (1 + (wide > 0))
+    return problem.rows * per_row

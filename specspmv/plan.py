@@ -1,0 +1,74 @@
+"""A plan: a method, a thread count and parameters, as plain versioned data."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+FORMAT_VERSION = 1
+Setting = int | str | bool
+
+
+class NotApplicable(ValueError):
+    """The method or plan cannot serve this matrix or this processor."""
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Plan:
+    """How to multiply: `Plan("hybrid", threads=2, values="fast")`.
+
+    A parameter that is left out takes the method's default.
+    """
+
+    method: str
+    threads: int
+    _settings: tuple[tuple[str, Setting], ...]
+
+    def __init__(self, method: str, threads: int = 1, **parameters: Setting) -> None:
+        if not isinstance(method, str):
+            raise TypeError(f"a plan's method is a name, not {method!r}")
+        if type(threads) is not int or threads < 1:
+            raise ValueError(f"a plan's threads must be a positive integer, not {threads!r}")
+        for name, setting in parameters.items():
+            if not isinstance(setting, Setting):
+                raise TypeError(f"parameter {name} must be an int, str or bool, not {setting!r}")
+        vars(self).update(
+            method=method, threads=threads, _settings=tuple(sorted(parameters.items()))
+        )
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        return dict(self._settings)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.parameters[name]
+
+    def replace(self, **changes: Any) -> Plan:
+        """This plan with other threads or parameters."""
+        return Plan(self.method, **{"threads": self.threads, **self.parameters, **changes})
+
+    def to_json(self) -> str:
+        fields = {"method": self.method, "threads": self.threads, "parameters": self.parameters}
+        return json.dumps({"version": FORMAT_VERSION, **fields})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Plan:
+        try:
+            saved = json.loads(text)
+            if saved["version"] == FORMAT_VERSION:
+                return cls(saved["method"], saved["threads"], **saved["parameters"])
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"not a saved plan: {type(error).__name__}: {error}") from None
+        raise ValueError(
+            f"the plan has format version {saved['version']!r}, "
+            f"and this release reads {FORMAT_VERSION}: upgrade specspmv"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan.from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={setting!r}" for name, setting in self._settings)
+        return f"Plan({self.method!r}, threads={self.threads}{settings})"

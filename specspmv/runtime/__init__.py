@@ -1,0 +1,1 @@
+"""What generated code runs on: the target, the JIT, the worker pool and the disk cache."""

@@ -1,0 +1,141 @@
+"""From a description of a routine to its machine code: through memory, the disk, or LLVM."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any, Protocol
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from specspmv.runtime import store
+from specspmv.runtime.target import Target
+
+# Routines kept loaded after their last user has gone: enough for the loops that searches share.
+REMEMBERED = 256
+
+_lock = threading.RLock()
+_loaded: OrderedDict[tuple[Routine, Target], Code] = OrderedDict()
+# A child forked while another thread is inside LLVM would inherit its locks, held for ever.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class Routine(Protocol):
+    """Hashable plain data whose `repr` names everything that its code is made from."""
+
+    @property
+    def name(self) -> str:
+        """The function to call."""
+
+    def emit(self, module: ir.Module, target: Target) -> None: ...
+
+
+class Code:
+    """A loaded routine. Its memory is freed when the last reference to this object goes."""
+
+    def __init__(self, name: str, binary: bytes, target: Target) -> None:
+        self.binary = binary
+        self.stored_in: set[store.Store] = set()
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), _new_machine(target))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        engine.finalize_object()
+        self.address: int = engine.get_function_address(name)
+        # At exit nothing is freed, since a daemon thread may still be running this code.
+        weakref.finalize(self, _close, engine, context).atexit = False
+
+
+def load(routine: Routine, target: Target) -> Code:
+    """The routine's code, compiled only if neither this process nor the active store has it."""
+    disk = store.active.get()
+    with _lock:
+        code = _loaded.pop((routine, target), None)
+        if code is None:
+            binary = disk.get("code", _key(routine, target)) if disk else None
+            code = Code(routine.name, binary or compile_object(routine, target), target)
+            if disk and binary:
+                code.stored_in.add(disk)
+        if disk and disk not in code.stored_in:
+            disk.put("code", _key(routine, target), code.binary)
+            code.stored_in.add(disk)
+        _loaded[routine, target] = code
+        if len(_loaded) > REMEMBERED:
+            _loaded.popitem(last=False)
+    return code
+
+
+def compile_object(routine: Routine, target: Target) -> bytes:
+    with _lock, llvm.create_context() as context, _lowered(routine, target, context) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def source(routine: Routine, target: Target, language: str) -> str:
+    """The routine as "llvm" or "asm" text."""
+    with _lock, llvm.create_context() as context, _lowered(routine, target, context) as module:
+        return str(module if language == "llvm" else _machine(target).emit_assembly(module))
+
+
+def export(*names: str) -> None:
+    """Let generated code call these functions of CPython or the C library."""
+    with _lock:
+        for name in names:
+            function = getattr(ctypes.pythonapi, name)
+            llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+
+
+def _key(routine: Routine, target: Target) -> str:
+    return repr((routine, target, llvmlite.__version__, llvm.llvm_version_info))
+
+
+def _lowered(routine: Routine, target: Target, context: Any) -> Any:
+    """Verified IR with its variables in registers.
+
+    Emitters write loops as they should run, so LLVM's optimiser would only cost time.
+    """
+    machine = _machine(target)
+    draft = ir.Module(routine.name)
+    draft.triple, draft.data_layout = target.triple, str(machine.target_data)
+    routine.emit(draft, target)
+    module = llvm.parse_assembly(str(draft), context)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    with llvm.create_pipeline_tuning_options() as options:
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes.run(module, builder)
+    NewPassManager._dispose(passes)  # llvmlite's own `close` resolves to a no-op, and leaks
+    passes.detach()
+    return module
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _new_machine(target: Target) -> Any:
+    _initialize()
+    # Without `fast-gather`, LLVM replaces the AVX2 gather that a plan asks for with loads.
+    features = target.features + (",+fast-gather" if target.simd.has_gather else "")
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features.lstrip(","), opt=2, jit=True
+    )
+
+
+_machine = functools.cache(_new_machine)  # for compiling; an engine owns the one it is given
+
+
+def _close(engine: Any, context: Any) -> None:
+    with _lock:
+        engine.close()
+        context.close()

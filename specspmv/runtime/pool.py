@@ -1,0 +1,189 @@
+"""The worker pool: native threads that spin briefly between multiplies and then sleep.
+
+A phase is a list of jobs cut into `shares` (one for each thread) of `grain` chunks. A share
+always goes to the same thread, so its part of the matrix stays in that core's cache. A thread
+that runs out takes chunks from its neighbours, and the caller takes any share whose worker has
+not turned up, so a descheduled worker stalls nothing. While one caller has the pool, any other
+runs its jobs alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import ADDRESS, I32, Index, Value
+from specspmv.runtime import jit
+from specspmv.runtime.target import MAX_THREADS, Target, host
+
+# Polls before a waiting thread starts offering its core to others (OpenBLAS's spinning threads
+# need it inside a scipy solver), polls between offers, and polls before a worker sleeps.
+EAGER_POLLS, POLLS_BETWEEN_YIELDS, POLLS_BEFORE_SLEEP = 512, 32, 16384
+NEIGHBOURS = 3  # shares that an idle thread looks into; all of them would cost threads² atomics
+IDLE, POSTED, TAKEN, ASLEEP = range(4)
+
+
+def record(fields: str, size: int = 0) -> np.dtype[np.void]:
+    """A struct of 64-bit integers and addresses."""
+    names = fields.split()
+    formats = [np.int64] * len(names)
+    return np.dtype({"names": names, "formats": formats, "itemsize": size or 8 * len(names)})
+
+
+JOB = record("function arrays first last")
+PHASE = record("jobs bounds shares grain")
+CALL = record("phase x y scalars scratch backwards")
+# Three pairs of cache lines: the mailbox, the cursor over the share's chunks, and set-up.
+SLOT = np.dtype(
+    {
+        "names": ["state", "call", "cursor", "lock", "share", "thread", "busy", "hired"],
+        "formats": [np.int64, CALL, *[np.int64] * 6],
+        "offsets": [0, 8, 128, 256, 264, 272, 280, 288],
+        "itemsize": 384,
+    }
+)
+
+
+def _emit_run_chunk(module: ir.Module) -> None:
+    b = Builder(module, "run_chunk", [CALL, int, int])
+    call, share, turn = b.arguments
+    phase = call.follow("phase", PHASE)
+    grain = phase["grain"]
+    chunk = share * grain + (call["backwards"] != 0).select(grain - 1 - turn, turn)
+    bounds = phase.follow("bounds", np.int64)
+    with b.loop(bounds[chunk], bounds[chunk + 1]) as index:
+        job = phase.follow("jobs", JOB) + index
+        vectors = (call.follow(name) for name in ("x", "y", "scalars", "scratch"))
+        b.call(job.follow("function"), job.follow("arrays"), *vectors, job["first"], job["last"])
+    b.ret()
+
+
+def _emit_run_share(module: ir.Module) -> None:
+    b = Builder(module, "run_share", [SLOT, CALL, int])
+    slots, call, share = b.arguments
+    phase = call.follow("phase", PHASE)
+    shares, grain = phase["shares"], phase["grain"]
+    with b.when(grain == 1):
+        b.call("run_chunk", call, share, 0)
+        b.ret()
+    with b.loop(share, share + shares.minimum(1 + NEIGHBOURS)) as neighbour:
+        owner = neighbour % shares
+        with b.repeat() as leave_if:
+            turn = (slots + owner).field("cursor").update("add", 1)
+            leave_if(turn >= grain)
+            b.call("run_chunk", call, owner, turn)
+    b.ret()
+
+
+def _pause(b: Builder, polls: Value, target: Target) -> None:
+    if target.simd.name == "neon":
+        b.call("llvm.aarch64.hint", b.constant(1, np.int32))
+    else:
+        b.call("llvm.x86.sse2.pause")
+    with b.when((polls > EAGER_POLLS) & (polls % POLLS_BETWEEN_YIELDS == 0)):
+        b.call("sched_yield", returns=I32)
+
+
+def _lock(b: Builder, slot: Pointer) -> None:
+    b.call("PyThread_acquire_lock", slot.follow("lock"), b.constant(1, np.int32), returns=I32)
+
+
+def _emit_worker(module: ir.Module, target: Target) -> Builder:
+    b = Builder(module, "worker", [SLOT], ADDRESS)
+    (slot,) = b.arguments
+    share, state, polls = slot["share"], slot.field("state"), b.variable(0)
+    with b.repeat():
+        with b.when(state.acquire() == POSTED), b.when(state.replace(POSTED, TAKEN)):
+            b.call("run_share", slot + -share, slot.field("call"), share)
+            state.release(IDLE)
+            polls.set(0)
+        polls += 1
+        _pause(b, polls, target)
+        with b.when(polls > POLLS_BEFORE_SLEEP), b.when(state.replace(IDLE, ASLEEP)):
+            _lock(b, slot)  # whoever takes the state out of ASLEEP releases it, once
+            polls.set(0)
+    b.ret(slot)
+    return b
+
+
+def _hire(b: Builder, slots: Pointer, shares: Value, worker: Builder) -> None:
+    """Start missing workers. If the system refuses one, the caller goes on taking its share."""
+    with b.loop(slots["hired"] + 1, shares) as share:
+        slot = slots + share
+        slot["share"] = slots["hired"] = share
+        slot["lock"] = b.call("PyThread_allocate_lock", returns=ADDRESS)
+        _lock(b, slot)
+        start = b.pointer_to(None), b.pointer_to(worker), slot
+        b.call("pthread_create", slot.field("thread"), *start, returns=I32)
+
+
+def _post(b: Builder, slot: Pointer, call: Pointer) -> None:
+    for name in CALL.names or ():
+        slot.field("call")[name] = call[name]
+    with b.when(slot.field("state").update("xchg", POSTED) == ASLEEP):
+        b.call("PyThread_release_lock", slot.follow("lock"))
+
+
+def _collect(b: Builder, slots: Pointer, call: Pointer, share: Index, target: Target) -> None:
+    state, polls = (slots + share).field("state"), b.variable(0)
+    with b.when(state.acquire() == POSTED), b.when(state.replace(POSTED, IDLE)):
+        b.call("run_share", slots, call, share)
+    with b.repeat() as leave_if:
+        leave_if(state.acquire() != TAKEN)
+        polls += 1
+        _pause(b, polls, target)
+
+
+@dataclass(frozen=True)
+class RunPhase:
+    """`run_phase(slots, call)`. Slot 0 is the caller's, and holds the pool's own state."""
+
+    name: str = "run_phase"
+
+    def emit(self, module: ir.Module, target: Target) -> None:
+        _emit_run_chunk(module)
+        _emit_run_share(module)
+        worker = _emit_worker(module, target)
+        b = Builder(module, self.name, [SLOT, CALL])
+        slots, call = b.arguments
+        phase = call.follow("phase", PHASE)
+        shares, grain = phase["shares"], phase["grain"]
+        with b.when(shares > 1), b.when(slots.field("busy").replace(0, 1)):
+            _hire(b, slots, shares, worker)
+            with b.when(grain > 1), b.loop(0, shares) as share:
+                (slots + share)["cursor"] = 0
+            with b.loop(1, shares) as share:
+                _post(b, slots + share, call)
+            b.call("run_share", slots, call, 0)
+            with b.loop(1, shares) as share:
+                _collect(b, slots, call, share, target)
+            slots.field("busy").release(0)
+            b.ret()
+        with b.loop(0, shares) as share, b.loop(0, grain) as turn:
+            b.call("run_chunk", call, share, turn)
+        b.ret()
+
+
+def _immortal(thing: object) -> None:
+    """Workers outlive the interpreter's shutdown, and so must their code and mailboxes."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+_memory = np.zeros(MAX_THREADS * SLOT.itemsize + 128, np.uint8)
+_immortal(_memory)
+os.register_at_fork(after_in_child=lambda: _memory.fill(0))  # a child has no workers yet
+jit.export("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock")
+jit.export("pthread_create", "sched_yield")
+
+
+def addresses() -> tuple[int, int]:
+    """Where `run_phase` and its slots are."""
+    code = jit.load(RunPhase(), host())
+    _immortal(code)
+    return code.address, -(-_memory.ctypes.data // 128) * 128

@@ -1,0 +1,118 @@
+"""The disk cache: checksummed entries, renamed into place, under a size cap.
+
+An entry holds machine code, so only a folder that other users cannot write is used. Whatever
+goes wrong here costs time and nothing else.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+SIZE_CAP = 256 << 20
+KINDS = ("decision", "code")
+_DIGEST_BYTES = 16
+_WRITES_BETWEEN_TRIMS = 64
+
+active: ContextVar[Store | None] = ContextVar("store", default=None)
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    """Stands for the version of every emitter and method, so no edit can meet a stale entry."""
+    digest = xxhash.xxh3_128()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @classmethod
+    def open(cls, cache: bool | str | os.PathLike[str]) -> Store | None:
+        """The store that the `cache` argument of `tune` names."""
+        if cache is False:
+            return None
+        if cache is True:
+            cache = os.environ.get("SPECSPMV_CACHE_DIR") or platformdirs.user_cache_dir("specspmv")
+        if not isinstance(cache, str | os.PathLike):
+            raise TypeError(f"cache must be True, False or a folder, not {cache!r}")
+        return cls(Path(cache).expanduser().absolute())
+
+    def get(self, kind: str, key: str) -> bytes | None:
+        path = self._path(kind, key)
+        try:
+            self._require_private(path.parent)
+            content = path.read_bytes()
+        except OSError:
+            return None
+        checksum, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if checksum != self._checksum(path, payload):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # trimming drops what was used longest ago
+        return payload
+
+    def put(self, kind: str, key: str, payload: bytes) -> None:
+        path = self._path(kind, key)
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._require_private(path.parent)
+            handle, draft = tempfile.mkstemp(dir=path.parent, prefix="draft", suffix=path.suffix)
+            with os.fdopen(handle, "wb") as file:
+                file.write(self._checksum(path, payload) + payload)
+            Path(draft).replace(path)
+            if int(path.stem, 16) % _WRITES_BETWEEN_TRIMS == 0:
+                self.trim(SIZE_CAP)
+
+    def entries(self, kind: str) -> list[tuple[Path, os.stat_result]]:
+        found = []
+        for path in (self.folder / kind).glob(f"*.specspmv-{kind}"):
+            with contextlib.suppress(FileNotFoundError):  # another process trimmed it
+                found.append((path, path.stat()))
+        return found
+
+    def trim(self, cap: int) -> None:
+        """Keep the most recently used entries that fit in `cap` bytes."""
+        entries = [entry for kind in KINDS for entry in self.entries(kind)]
+        total = 0
+        for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime):
+            total += max(status.st_size, 1)
+            if total > cap:
+                path.unlink(missing_ok=True)
+
+    def _path(self, kind: str, key: str) -> Path:
+        name = xxhash.xxh3_128_hexdigest(_source_digest() + key.encode())
+        return self.folder / kind / f"{name}.specspmv-{kind}"
+
+    @staticmethod
+    def _checksum(path: Path, payload: bytes) -> bytes:
+        """Covers the name too, so that a sound entry under another's name is refused."""
+        return xxhash.xxh3_128_digest(path.name.encode() + payload)
+
+    @staticmethod
+    def _require_private(folder: Path) -> None:
+        status = folder.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            raise PermissionError(f"other users can write {folder}")
+
+
+@contextlib.contextmanager
+def using(store: Store | None) -> Iterator[None]:
+    """Keep the code that is compiled within this block in `store`."""
+    token = active.set(store)
+    try:
+        yield
+    finally:
+        active.reset(token)

@@ -1,0 +1,1 @@
+"""Choosing a plan: candidates, timing, the search, and remembered decisions."""

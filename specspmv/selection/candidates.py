@@ -1,0 +1,85 @@
+"""Which plans are worth trying: each method's own, with the shared parameters filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from specspmv import methods
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.values import COUNTED_VALUES, kind
+from specspmv.methods.method import Estimate, Method, Settings
+from specspmv.packing import costs
+from specspmv.plan import Plan
+from specspmv.product import can_scale_columns
+from specspmv.runtime.target import cache_bytes
+
+# A thread needs this much work, in seconds, to have a chance of repaying the hand-over;
+# and with this much it is sure to.
+SHARE_SECONDS, SAFE_SHARE_SECONDS = 0.4e-6, 40e-6
+LIKELY_SHARE_SECONDS = 2e-6
+
+
+def estimate(problem: Problem, plan: Plan) -> Estimate:
+    return methods.named(plan.method).estimate(problem, plan)
+
+
+def threads_for(problem: Problem, seconds: float) -> int:
+    return max(1, min(problem.threads, int(seconds / LIKELY_SHARE_SECONDS)))
+
+
+def ranked(problem: Problem, chosen: Iterable[Method]) -> list[tuple[Plan, Estimate]]:
+    """The methods' candidates, likeliest first, all on the same number of threads."""
+    threads = threads_for(problem, costs.all_listed(problem) * costs.SECONDS)
+    plans = [
+        method.complete(Plan(method.name, threads, **_shared(problem, method) | settings))
+        for method in chosen
+        for settings in method.candidates(problem)
+    ]
+    return sorted(((plan, estimate(problem, plan)) for plan in plans), key=lambda pair: pair[1])
+
+
+def _shared(problem: Problem, method: Method) -> Settings:
+    """The first guess at each shared parameter that the method has."""
+    guess: Settings = {"indices": "narrow", "values": _value_policies(problem)[0]}
+    if costs.beyond_caches(problem):
+        guess |= {"prefetch": 4096, "alternate": True}
+    return {name: setting for name, setting in guess.items() if name in method.parameters}
+
+
+def _value_policies(problem: Problem) -> list[str]:
+    """The ways to store values that could win, likeliest first."""
+    if problem.changing:
+        return ["plain"]
+    values = kind(problem)
+    if values.distinct == 1:
+        return ["fast"]
+    policies = ["fast", "plain"]
+    if problem.nbytes > problem.threads * cache_bytes(2):
+        policies.append("small")
+    if not values.by_row and can_scale_columns(problem):
+        policies.insert(0 if values.distinct > COUNTED_VALUES // 16 else 1, "column")
+    return policies
+
+
+def variations(problem: Problem, plan: Plan) -> Iterator[Settings]:
+    """Changes to try in turn on a plan; the cheap and the likely first."""
+    method = methods.named(plan.method)
+    changes: list[Settings] = []
+    if problem.nbytes > cache_bytes(2):
+        changes += [{"prefetch": distance} for distance in (1024, 4096, 0)]
+        changes += [{"alternate": not plan.parameters.get("alternate")}]
+    changes += [{"values": policy} for policy in _value_policies(problem)]
+    changes += method.variations(problem, plan)
+    if problem.target.simd.has_gather:
+        changes.append({"gather": True})
+    return (change for change in changes if change.keys() <= method.parameters.keys())
+
+
+def thread_counts(problem: Problem, plan: Plan, seconds: float) -> list[int]:
+    """Other numbers of threads that could beat a plan that takes `seconds`."""
+    work = seconds * plan.threads
+    most = max(1, min(problem.threads, int(work / SHARE_SECONDS)))
+    counts = {most, min(most, 2 * plan.threads), max(1, plan.threads // 2)}
+    counts |= {1} if work < SAFE_SHARE_SECONDS else set()
+    fewest = min(problem.threads // 2 if problem.threads > 2 else 2, work / SAFE_SHARE_SECONDS)
+    return sorted(count for count in counts - {plan.threads} if count >= fewest)

@@ -1,0 +1,126 @@
+"""The runner of a search: it builds, checks and times challengers against the best plan so far.
+
+Only the leader and one heat of challengers are held at a time, which bounds memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem
+from specspmv.methods.method import AFTER_PACKING
+from specspmv.packing.layout import Layout
+from specspmv.plan import NotApplicable, Plan
+from specspmv.product import Product, build, pack
+from specspmv.reference import Reference
+from specspmv.selection import timing
+from specspmv.tuning import Trial
+
+HEAT_BYTES = 48 << 20  # of CSR, over all the challengers of a heat
+MARGIN = 0.985  # a challenger must be this much faster, or noise would pick the winner
+
+
+@dataclass(frozen=True)
+class Entrant:
+    layout: Layout
+    product: Product
+
+    @property
+    def likeness(self) -> object:
+        """Equal for plans whose differences come to nothing on this matrix."""
+        product, settings = self.product, self.product.plan.parameters
+        parts = [
+            (product.kernel(part, np.dtype(float)), part.bounds.tobytes())
+            for group in product.phases
+            for part in group
+        ]
+        return product.plan.threads, settings.get("alternate", False), product.nbytes, *parts
+
+
+class Contest:
+    def __init__(self, problem: Problem, announce: Callable[[Plan], None]) -> None:
+        self.problem, self.announce = problem, announce
+        self.reference = Reference(problem)
+        self.trials: dict[Plan, Trial] = {}
+        self.leader: Entrant | None = None
+        self.refusal: NotApplicable | None = None
+        self._tried: set[object] = set()
+        self._x, self._y = self.reference.x.copy(), np.empty_like(self.reference.expected)
+        self.scipy_seconds = timing.turn(lambda: problem.matrix @ self._x)
+
+    @property
+    def best(self) -> Trial | None:
+        return self.trials[self.leader.product.plan] if self.leader else None
+
+    def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None:
+        """Time `plans` beside the leader.
+
+        If it `rewrites_x` before each multiply, as a solver does, then threads also pay for
+        moving the vectors between cores.
+        """
+        size = max(1, HEAT_BYTES // self.problem.nbytes)
+        for start in range(0, len(plans), size):
+            heat = [
+                entrant for plan in plans[start : start + size] if (entrant := self._enter(plan))
+            ]
+            if heat:
+                self._race(heat, rewrites_x)
+            del heat
+
+    def _enter(self, plan: Plan) -> Entrant | None:
+        """None if the plan does not apply, or amounts to one that has been timed."""
+        if plan in self._tried:
+            return None
+        self._tried.add(plan)
+        self.announce(plan)
+        start = perf_counter()
+        try:
+            entrant = self._build(plan)
+        except NotApplicable as refusal:
+            self.refusal = refusal
+            return None
+        if (likeness := entrant.likeness) in self._tried:
+            return None
+        self._tried.add(likeness)
+        self.reference.check(entrant.product)
+        self.trials[plan] = Trial(plan, float("inf"), perf_counter() - start)
+        return entrant
+
+    def _build(self, plan: Plan) -> Entrant:
+        """Whatever the plan has in common with the leader's is shared, not packed again."""
+        if self.leader:
+            layout, product = self.leader.layout, self.leader.product
+            later = {name: plan[name] for name in AFTER_PACKING if name in plan.parameters}
+            if product.plan.replace(**later) == plan:
+                if product.plan.parameters.get("values") == later.get("values"):
+                    return Entrant(layout, replace(product, plan=plan))
+                return Entrant(layout, build(self.problem, plan, layout))
+        layout = pack(self.problem, plan)
+        return Entrant(layout, build(self.problem, plan, layout))
+
+    def _race(self, heat: list[Entrant], rewrites_x: bool) -> None:
+        entrants = {e.product.plan: e for e in ([self.leader] if self.leader else []) + heat}
+        calls: dict[Plan, timing.Call] = {
+            plan: partial(entrant.product.run(self._x.dtype), self._x, self._y)
+            for plan, entrant in entrants.items()
+        }
+        ranking = seconds = timing.race(calls)
+        if rewrites_x:
+            ranking = timing.race(
+                {plan: partial(self._after_writing, c) for plan, c in calls.items()}
+            )
+        for plan, taken in seconds.items():
+            trial = self.trials[plan]
+            self.trials[plan] = replace(trial, seconds=min(trial.seconds, taken))
+        if self.leader:
+            ranking[self.leader.product.plan] *= MARGIN
+        self.leader = entrants[min(ranking, key=ranking.__getitem__)]
+
+    def _after_writing(self, multiply: timing.Call) -> None:
+        np.copyto(self._x, self.reference.x)
+        multiply()

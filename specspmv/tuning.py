@@ -1,0 +1,47 @@
+"""The record of how a plan was chosen."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from specspmv.plan import Plan
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate: seconds for one multiply, and for packing, compiling and checking it."""
+
+    plan: Plan
+    seconds: float
+    build_seconds: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Where the plan came from, the seconds that took, and the candidates that were timed for it.
+
+    `multiply_seconds` and `scipy_seconds` are from when the plan was chosen, if it was timed.
+    """
+
+    source: Literal["measured", "cache", "forced"]
+    seconds: float
+    trials: tuple[Trial, ...] = ()
+    multiply_seconds: float | None = None
+    scipy_seconds: float | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """Over scipy's `A @ x`."""
+        if self.multiply_seconds is None or self.scipy_seconds is None:
+            return None
+        return self.scipy_seconds / self.multiply_seconds
+
+    @property
+    def break_even(self) -> int | None:
+        """The multiplies after which tuning has paid for itself; None if never, or not timed."""
+        if self.multiply_seconds is None or self.scipy_seconds is None:
+            return None
+        saved = self.scipy_seconds - self.multiply_seconds
+        return math.ceil(self.seconds / saved) if saved > 0 else None
