@@ -1,0 +1,41 @@
+"""What every test shares: a private cache, a clean environment and repeatable examples."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Names a folder for the tests to read. The library itself never looks at it.
+KEPT_SETTINGS = {"SPECSPMV_TEST_MATRICES"}
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full",
+        action="store_true",
+        help="run the conformance suite on the full cross of its axes, not only on their pairs",
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keep tests, and the processes they start, away from the user's cache and settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("SPECSPMV_", "OMP_")) and name not in KEPT_SETTINGS:
+                patch.delenv(name)
+        patch.setenv("SPECSPMV_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # For tests that unset the variable above to reach the default folder.
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("user-cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("user-data")))
+        yield
