@@ -77,7 +77,8 @@ class Simd:
         """`source[positions]`, by a scalar load for each lane."""
         if len(positions) == 1:
             return source[positions[0]]
-        return source.split(concatenate([(source + at).load_interleaved(1) for at in positions]))
+        loaded = [(source + at).load_interleaved(1) for at in positions]
+        return source.split(concatenate(loaded))
 
     def gather(self, source: Pointer, indices: Pointer, lanes: int) -> Number:
         """`source[indices[:lanes]]`, by the processor's gather instruction."""

@@ -255,10 +255,11 @@ def vector(scalars: Sequence[Value], lanes: int | None = None) -> Value:
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
-    """Join a power-of-two count of equally long vectors."""
+    """Join equally long vectors, by pairs."""
     if vectors[0].lanes == 1:
         return vector(vectors)
+    total = len(vectors) * vectors[0].lanes
     while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [low.shuffle(range(2 * low.lanes), high) for low, high in pairs]
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [low.shuffle(range(min(2 * low.lanes, total)), high) for low, high in pairs]
     return vectors[0]

@@ -111,7 +111,8 @@ class Diagonal(Method):
         weight = costs.weight(problem) * (0.6 if plan["symmetric"] else 1)
         group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + costs.SLICE
         cycles = covered * group * problem.rows / problem.lanes
-        return Estimate.of(problem, cycles + 1.3 * (1 - covered) * costs.all_listed(problem), 4)
+        rest = 1 - covered * min(1, len(offsets) * problem.rows / max(problem.nnz, 1))
+        return Estimate.of(problem, cycles + 1.3 * rest * costs.all_listed(problem), loops=4)
 
     def fits(self, plan: Plan, new: Problem) -> bool:
         return not plan["symmetric"] or is_symmetric(new)

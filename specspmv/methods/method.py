@@ -69,7 +69,8 @@ class Method(ABC):
             if name not in self.parameters:
                 known = ", ".join(self.parameters) or "none"
                 raise NotApplicable(f"{self.name} has no parameter {name!r}: it has {known}")
-            if setting not in (allowed := self.parameters[name]):
+            allowed = self.parameters[name]
+            if setting not in allowed or type(setting) is not type(allowed[0]):
                 raise NotApplicable(f"{self.name} takes {name} from {allowed}, not {setting!r}")
         defaults = {name: settings[0] for name, settings in self.parameters.items()}
         return plan.replace(**{**defaults, **plan.parameters})

@@ -171,7 +171,9 @@ class Dictionary:
 
         def read(spot: Spot) -> Number:
             codes = k.streamed(array("codes") + spot.position)
-            return look_up(codes) if spot.lanes > 1 else array("table")[codes[0]]
+            if spot.lanes == k.lanes:
+                return look_up(codes)
+            return k.simd.pick(array("table"), [codes[lane] for lane in range(spot.lanes)])
 
         return read
 

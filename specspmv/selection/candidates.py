@@ -11,7 +11,7 @@ from specspmv.methods.method import Estimate, Method, Settings
 from specspmv.packing import costs
 from specspmv.plan import Plan
 from specspmv.product import can_scale_columns
-from specspmv.runtime.target import cache_bytes
+from specspmv.runtime.target import cache_bytes, host
 
 # A thread needs this much work, in seconds, to have a chance of repaying the hand-over;
 # and with this much it is sure to.
@@ -70,7 +70,8 @@ def variations(problem: Problem, plan: Plan) -> Iterator[Settings]:
         changes += [{"alternate": not plan.parameters.get("alternate")}]
     changes += [{"values": policy} for policy in _value_policies(problem)]
     changes += method.variations(problem, plan)
-    if problem.target.simd.has_gather:
+    # AMD's gather is microcode, and takes two to three times as long as the scalar loads.
+    if problem.target.simd.has_gather and not host().cpu.startswith("znver"):
         changes.append({"gather": True})
     return (change for change in changes if change.keys() <= method.parameters.keys())
 

@@ -22,7 +22,9 @@ from specspmv.selection import timing
 from specspmv.tuning import Trial
 
 HEAT_BYTES = 48 << 20  # of CSR, over all the challengers of a heat
-MARGIN = 0.985  # a challenger must be this much faster, or noise would pick the winner
+MARGIN = 1.015  # a challenger must be this much faster, or noise would pick the winner
+# Threads that a busy moment has put on one core merely tie with fewer: that is no reason to drop them.
+FEWER_THREADS_MARGIN = 1.12
 
 
 @dataclass(frozen=True)
@@ -109,17 +111,19 @@ class Contest:
             plan: partial(entrant.product.run(self._x.dtype), self._x, self._y)
             for plan, entrant in entrants.items()
         }
-        ranking = seconds = timing.race(calls)
-        if rewrites_x:
-            ranking = timing.race(
-                {plan: partial(self._after_writing, c) for plan, c in calls.items()}
-            )
-        for plan, taken in seconds.items():
+        results = timing.contend(calls)
+        for plan, result in results.items():
             trial = self.trials[plan]
-            self.trials[plan] = replace(trial, seconds=min(trial.seconds, taken))
-        if self.leader:
-            ranking[self.leader.product.plan] *= MARGIN
-        self.leader = entrants[min(ranking, key=ranking.__getitem__)]
+            self.trials[plan] = replace(trial, seconds=min(trial.seconds, result.seconds))
+        if rewrites_x:
+            results = timing.contend({p: partial(self._after_writing, c) for p, c in calls.items()})
+        winner = min(results, key=lambda plan: results[plan].slowdown * self._handicap(plan))
+        self.leader = entrants[winner]
+
+    def _handicap(self, plan: Plan) -> float:
+        if self.leader is None or plan == self.leader.product.plan:
+            return 1
+        return FEWER_THREADS_MARGIN if plan.threads < self.leader.product.plan.threads else MARGIN
 
     def _after_writing(self, multiply: timing.Call) -> None:
         np.copyto(self._x, self.reference.x)

@@ -1,19 +1,33 @@
-"""Timing rivals in interleaved rounds, so that a noisy moment cannot favour one of them."""
+"""Timing rivals in short interleaved rounds.
+
+On a shared machine speed jumps between levels that last for milliseconds, so the fastest batch
+of each rival would crown whoever met a good moment. Rivals are therefore ranked by how they
+usually compare within a round.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
+from statistics import median
 from time import perf_counter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key")
 Call = Callable[[], object]
 
-BATCH_SECONDS = 250e-6  # long against the clock and a worker's waking, short against noise
-SLOW_CALL_SECONDS = 2e-3  # from here on, one call is as steady as several batches
-# After each round, a rival this many times slower than the leader is dropped.
-MARGINS = (1.6, 1.2, 1.1, 1.06, 1.04, 1.0)
-SLOW_ROUNDS = 3
+BATCH_SECONDS = 120e-6  # long against the clock and a worker's waking, short against noise
+SLOW_CALL_SECONDS = 1e-3  # from here on, one call is as steady as several batches
+# After so many rounds, a rival that is this many times slower than the leader is dropped.
+MARGINS = {1: 3.0, 3: 1.25, 5: 1.1, 7: 1.05, 9: 1.03, 11: 1.0}
+SLOW_ROUNDS = 5
+
+
+class Result(NamedTuple):
+    """Seconds for a call at best, and its usual time as a multiple of the winner's."""
+
+    seconds: float
+    slowdown: float
 
 
 def turn(call: Call) -> float:
@@ -30,15 +44,27 @@ def turn(call: Call) -> float:
     return best
 
 
-def race(calls: Mapping[Key, Call]) -> dict[Key, float]:
-    """Each rival's best seconds for a call: noise only ever adds time."""
-    best = dict.fromkeys(calls, float("inf"))
+def contend(calls: Mapping[Key, Call], deadline: float = math.inf) -> dict[Key, Result]:
+    """Time rivals until one clearly leads, or `perf_counter` passes the deadline."""
+    times: dict[Key, list[float]] = {key: [] for key in calls}
     running = list(calls)
-    for done, margin in enumerate(MARGINS, start=1):
+    for done in range(1, max(MARGINS) + 1):
         for key in running:
-            best[key] = min(best[key], turn(calls[key]))
-        leader = min(best.values())
-        running = [key for key in running if best[key] <= margin * leader]
-        if (done > 1 and len(running) == 1) or (done == SLOW_ROUNDS and leader > SLOW_CALL_SECONDS):
+            times[key].append(turn(calls[key]))
+        leader = min(running, key=lambda key: _ratio(times[key], times[running[0]]))
+        margin = MARGINS.get(done, math.inf)
+        running = [key for key in running if _ratio(times[key], times[leader]) <= margin]
+        is_slow = min(times[leader]) > SLOW_CALL_SECONDS
+        if len(running) == 1 or (is_slow and done == SLOW_ROUNDS) or perf_counter() > deadline:
             break
-    return best
+    return {key: Result(min(own), _ratio(own, times[leader])) for key, own in times.items()}
+
+
+def race(calls: Mapping[Key, Call], rounds: int = 7) -> dict[Key, float]:
+    """Each rival's best seconds for a call, with none dropped: for reports."""
+    turns = [{key: turn(call) for key, call in calls.items()} for _ in range(rounds)]
+    return {key: min(seconds[key] for seconds in turns) for key in calls}
+
+
+def _ratio(times: list[float], others: list[float]) -> float:
+    return median(mine / theirs for mine, theirs in zip(times, others, strict=False))
