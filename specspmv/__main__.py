@@ -1,0 +1,8 @@
+"""`python -m specspmv`."""
+
+import sys
+
+from specspmv.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

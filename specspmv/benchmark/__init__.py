@@ -1,0 +1,1 @@
+"""The measurements behind `specspmv bench`: peers, fair timing and memory bandwidth."""

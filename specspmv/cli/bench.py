@@ -1,0 +1,134 @@
+"""Time every method beside scipy and, where they are installed, MKL and GraphBLAS."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import scipy.sparse as sp
+
+import specspmv
+from specspmv.benchmark import peers
+from specspmv.benchmark.bandwidth import read_bandwidth
+from specspmv.benchmark.measure import Conditions, measure
+from specspmv.benchmark.results import BEST_PEER, Comparison, Mean, Result, means
+from specspmv.cli import options, output
+from specspmv.operator.explain import duration
+from specspmv.runtime import target
+from specspmv.selection.progress import progress
+
+ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".tgz", ".npz")
+_HEADINGS = ("", "multiply", "× scipy", "× best peer", "bytes/nnz", "bandwidth", "set-up", "")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", type=Path, help="a matrix file, or a folder of them"
+    )
+    parser.add_argument(
+        "--method",
+        metavar="METHOD",
+        choices=specspmv.METHODS,
+        action="append",
+        help="beside the default tuning, time only this; may be repeated: %(choices)s",
+    )
+    options.add_search(parser)
+    options.add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    # Whatever would fail for every file is settled first, so that it is reported once.
+    cpu = target.current().cpu
+    threads = min(arguments.threads or target.default_threads(), target.MAX_THREADS)
+    files = [file for path in arguments.paths for file in _files(path)]
+    methods = tuple(dict.fromkeys(arguments.method or specspmv.METHODS))
+    compared: dict[Path, Comparison] = {}
+    for file, matrix in _matrices(files):
+        conditions = Conditions(methods, arguments.effort, threads, read_bandwidth(threads))
+        with progress(None) as announce:
+            compared[file] = measure(matrix, conditions, announce)
+        if not arguments.json:
+            _print_comparison(file, compared[file])
+    if not compared:
+        return 1
+    averages = means(list(compared.values()))
+    if arguments.json:
+        output.print_json(
+            {
+                "cpu": cpu,
+                "threads": threads,
+                "effort": arguments.effort,
+                "bandwidth": conditions.bandwidth,
+                "matrices": [{"file": str(file), **asdict(c)} for file, c in compared.items()],
+                "skipped": [str(file) for file in files if file not in compared],
+                "means": {name: asdict(mean) for name, mean in averages.items()},
+            }
+        )
+    else:
+        _print_means(averages, cpu, conditions)
+    return 0
+
+
+def _files(path: Path) -> list[Path]:
+    path.stat()  # a mistyped path should stop the run now, not be found after an hour of it
+    if not path.is_dir():
+        return [path]
+    found = sorted(file for file in path.iterdir() if file.name.lower().endswith(ENDINGS))
+    if not found:
+        raise ValueError(f"{path}: no file in this folder ends in {', '.join(ENDINGS)}")
+    return found
+
+
+def _matrices(files: Sequence[Path]) -> Iterator[tuple[Path, sp.csr_array]]:
+    for file in dict.fromkeys(files):
+        try:
+            matrix = specspmv.read(file)
+        except (OSError, ValueError) as error:
+            output.complain(f"skipped {output.reason(error)}")
+            continue
+        if matrix.nnz:
+            yield file, matrix
+        else:
+            output.complain(f"skipped {file}: the matrix has no entries")
+
+
+def _print_comparison(file: Path, comparison: Comparison) -> None:
+    size = f"{comparison.rows:,} × {comparison.cols:,}, {comparison.nnz:,} nonzeros"
+    print(f"{output.printable(file)}: {size}, {comparison.dtype}")
+    rows = [
+        _HEADINGS,
+        *((name, *_cells(result, comparison)) for name, result in comparison.results.items()),
+        *((name, f"declined: {why}") for name, why in comparison.declined.items()),
+    ]
+    output.print_columns(rows, "<>>>>>><")
+    print()
+    sys.stdout.flush()  # a run takes minutes, and is often watched through a pipe
+
+
+def _cells(result: Result, comparison: Comparison) -> tuple[str, ...]:
+    return (
+        duration(result.seconds),
+        f"{comparison.seconds('scipy') / result.seconds:.2f}",
+        f"{comparison.seconds(BEST_PEER) / result.seconds:.2f}",
+        "-" if result.bytes_per_nonzero is None else f"{result.bytes_per_nonzero:.2f}",
+        "-" if result.bandwidth_share is None else f"{result.bandwidth_share:.0%}",
+        duration(result.setup_seconds) if result.setup_seconds else "-",
+        result.variant,
+    )
+
+
+def _print_means(averages: dict[str, Mean], cpu: str, conditions: Conditions) -> None:
+    print(
+        f"Geometric means on {cpu}, threads={conditions.threads}, "
+        f"memory read at {conditions.bandwidth / 1e9:.1f} GB/s"
+    )
+    rows = [
+        (name, str(mean.matrices), f"{mean.over_scipy:.2f}", f"{mean.over_best_peer:.2f}")
+        for name, mean in averages.items()
+    ]
+    output.print_columns([("", "matrices", "× scipy", "× best peer"), *rows], "<>>>")
+    if absent := [name for name in peers.NAMES if name not in peers.installed()]:
+        print(f"Not installed, so not among the peers: {', '.join(absent)}")
