@@ -47,13 +47,21 @@ def kind(problem: Problem) -> Kind:
 
 
 @fact
+def mostly_repeated(problem: Problem) -> bool:
+    """Whether a few values make up most entries, so that whole vectors of them will repeat."""
+    sample = problem.matrix.data[:: problem.nnz // (4 * _GLANCE) | 1]
+    counts = np.sort(np.unique(sample, return_counts=True)[1])
+    return bool(counts[-16:].sum() > 0.85 * len(sample))
+
+
+@fact
 def all_equal(problem: Problem) -> bool:
     return is_constant(problem.matrix.data)
 
 
 def is_constant(values: Array) -> bool:
     words = bits(values).reshape(-1, max(1, values.itemsize // 8))
-    return all((batch == words[0]).all() for batch in _batches(words))
+    return all((batch == words[0]).all() for batch in batches(words))
 
 
 def narrower_types(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
@@ -64,14 +72,19 @@ def narrower_types(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
 def narrowed(values: Array, dtype: np.dtype[Any]) -> Array | None:
     """The values in a narrower type, if it holds every one of them to the last bit."""
     with np.errstate(all="ignore"):
-        for batch in _batches(values):
+        for batch in batches(values):
             if not np.array_equal(bits(batch.astype(dtype).astype(values.dtype)), bits(batch)):
                 return None
         return values.astype(dtype)
 
 
-def _batches(values: Array) -> list[Array]:
-    return np.split(values, range(_GLANCE, len(values), _BATCH)) if len(values) else []
+def batches(values: Array) -> list[Array]:
+    """A glance at the first few, and then the rest in pieces that stay in cache."""
+    return (
+        np.split(values, range(_GLANCE, len(values), _BATCH // values[0].size + 1))
+        if len(values)
+        else []
+    )
 
 
 def _same(a: Pointer, b: Pointer) -> Value:

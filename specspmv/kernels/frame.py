@@ -91,10 +91,13 @@ class Frame:
     def values(self, spot: Spot, stream: int = 0) -> Number:
         return self.algebra.widen(self._readers[stream](spot))
 
-    def streamed(self, pointer: Pointer) -> Pointer:
-        """Mark a place in an array that is read from front to back."""
+    def streamed(self, pointer: Pointer, pace: int) -> Pointer:
+        """Mark a place in an array that is read in order, `pace` elements in each step.
+
+        The plan's `prefetch` is in steps, so all streams are fetched equally long in advance.
+        """
         if self.kernel.prefetch:
-            pointer.prefetch(self.kernel.prefetch)
+            pointer.prefetch(self.kernel.prefetch * pace * pointer.dtype.itemsize)
         return pointer
 
     def fetch(self, source: Pointer, indices: Pointer, lanes: int) -> Number:

@@ -39,7 +39,7 @@ class Rows:
 
 
 def _operands(k: Frame, entry: Value, lanes: int) -> tuple:
-    columns = k.streamed(k.arrays["columns"] + entry)
+    columns = k.streamed(k.arrays["columns"] + entry, k.lanes)
     return k.values(Spot(entry, lanes)), k.fetch(k.x, columns, lanes)
 
 

@@ -41,7 +41,7 @@ class Indexed:
         x = k.x + k.arrays["origins"][unit] if self.based else k.x
 
         def step(index: Value, turn: int) -> list[Number]:
-            columns = k.streamed(k.arrays["columns"] + index * k.lanes)
+            columns = k.streamed(k.arrays["columns"] + index * k.lanes, k.lanes)
             return [k.fetch(x + j, columns, k.lanes) for j in range(self.width)]
 
         return step
@@ -72,7 +72,7 @@ class Window:
     def enter(self, k: Frame, unit: Value) -> Step:
         def step(index: Value, turn: int) -> list[Number]:
             window = k.simd.table(k.x + k.arrays["bases"][index], self.span)
-            return [window(k.streamed(k.arrays["offsets"] + index * k.lanes))]
+            return [window(k.streamed(k.arrays["offsets"] + index * k.lanes, k.lanes))]
 
         return step
 

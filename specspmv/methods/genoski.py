@@ -64,7 +64,7 @@ class Patterns:
 
 
 def _block(k: Frame, sums: Pointer, item: Value, position: Value, mask: int, side: int) -> None:
-    place, x = sums + k.arrays["tops"][item], k.x + k.streamed(k.arrays["lefts"] + item)[0]
+    place, x = sums + k.arrays["tops"][item], k.x + k.streamed(k.arrays["lefts"] + item, 1)[0]
     total = k.algebra.zero(k.b, side)
     for j in range(side):
         present = [mask >> i * side + j & 1 for i in range(side)]

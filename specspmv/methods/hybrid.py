@@ -24,13 +24,13 @@ from specspmv.packing import costs, shared
 from specspmv.packing.along import PANEL_COLUMNS, along_parts, split_rows
 from specspmv.packing.general import LONG_ROW, general_parts
 from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed
-from specspmv.packing.layout import TILE_ROWS, Layout, Part, Tiles
+from specspmv.packing.layout import Layout, Part, Tiles
 from specspmv.packing.swept import rows_outside, run_parts, swept_part
 from specspmv.plan import Plan
 from specspmv.runtime.program import Array
 
-STENCIL_STEPS, UNROLLED_STEPS = 128, 28  # bounds on straight-line code
-NEVER = 1 << 62
+STENCIL_STEPS, UNROLLED_STEPS = 128, 48  # bounds on straight-line code
+NEVER = 0  # as a row length
 
 
 class Assignment(NamedTuple):
@@ -67,9 +67,20 @@ def _row_cycles(problem: Problem, rows: Array | slice, weight: int, stacked: boo
     return costs.listed(problem.lengths[rows], problem.lanes, weight, height)
 
 
+class Outlook(NamedTuple):
+    """From a sample: the sweeps that earn a loop, the cost with them over that without, and
+    the share of the groups that they take."""
+
+    sweeps: list[Sweep]
+    saving: float
+    share: float
+
+    def differs_from(self, other: Outlook) -> bool:
+        return self.sweeps != other.sweeps or abs(self.share - other.share) > WORTHWHILE
+
+
 @fact
-def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> tuple[list[Sweep], float]:
-    """From a sample: the sweeps that earn a loop, and the cost with them over that without."""
+def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outlook:
     lanes, groups = problem.lanes, sample(problem)
     sweeps = [] if kinds == "none" else [RUN, BROADCAST]
     if kinds == "all" and problem.target.simd.permutes:
@@ -80,11 +91,13 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> tuple[
     common = [
         s for i, s in enumerate(sweeps) if before[choice == i].sum() > WORTHWHILE * after.sum()
     ]
-    return common, float(after.sum() / before.sum()) if len(groups) else 1.0
+    if not common:
+        return Outlook([], 1.0, 0.0)
+    return Outlook(common, after.sum() / before.sum(), np.mean(choice >= 0))
 
 
 def _sweeps(problem: Problem, plan: Plan) -> list[Sweep]:
-    return _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])[0]
+    return _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"]).sweeps
 
 
 class Hybrid(Method):
@@ -95,8 +108,6 @@ class Hybrid(Method):
         "stacked": (True, False),
         "long": (LONG_ROW, 32, 512, NEVER),
         "split": (NEVER, 512, 4096),
-        "tile": (TILE_ROWS, 512, 8192),
-        "unrolled": (True, False),
         **INDICES,
         **VALUES,
         **GATHER,
@@ -108,42 +119,38 @@ class Hybrid(Method):
         unbalanced = problem.threads > 1 and longest > problem.nnz / (8 * problem.threads)
         start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
         yield start
-        if _outlook(problem, "all", weight, True)[0]:
+        if 0.7 < _outlook(problem, "all", weight, True).saving < 1:
             yield start | {"sweeps": "none"}
 
     def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
-        def matters(low: int, high: int = NEVER) -> bool:
+        def matters(low: float, high: float = np.inf) -> bool:
             lengths = problem.lengths
             return lengths[(lengths >= low) & (lengths < high)].sum() > 0.1 * problem.nnz
 
+        # A lighter weight is more tolerant of padding, and so gives more rows to the sweeps.
+        swept = _outlook(problem, "all", plan["weight"], plan["stacked"])
+        for weight in (0, 2, 8):
+            if _outlook(problem, "all", weight, plan["stacked"]).differs_from(swept):
+                yield {"sweeps": "all", "weight": weight}
         if shared.heights(problem) is not None:
             yield {"stacked": False}
         if problem.cols > 2 * PANEL_COLUMNS:
             yield from ({"split": split} for split in (4096, 512) if matters(split))
         for long in (32, 512, NEVER):
-            if matters(*sorted((long, LONG_ROW))):
+            if matters(*sorted((long or np.inf, LONG_ROW))):
                 yield {"long": long}
-        if plan["sweeps"] == "all":
-            weights = sorted(costs.WEIGHTS)
-            place = weights.index(plan["weight"])
-            if _outlook(problem, "all", weights[max(place - 1, 0)], plan["stacked"])[0]:
-                yield from ({"weight": near} for near in weights[max(place - 2, 0) : place + 3 : 2])
-            if any(sweep.span > 1 for sweep in _sweeps(problem, plan)):
-                yield {"sweeps": "unpermuted"}
-        yield from (
-            {"tile": tile} for tile in (8192, 512) if problem.rows > 2 * min(tile, TILE_ROWS)
-        )
-        yield {"unrolled": False}
+        if any(sweep.span > 1 for sweep in _sweeps(problem, plan)):
+            yield {"sweeps": "unpermuted"}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        sweeps, ratio = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
+        sweeps, saving, _ = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
         cycles = _row_cycles(problem, slice(None), costs.weight(problem), plan["stacked"]).sum()
-        return Estimate.of(problem, 0.9 * ratio * cycles, loops=5 + len(sweeps))
+        return Estimate.of(problem, 0.85 * saving * cycles, loops=5 + len(sweeps))
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         narrow, weight = plan["indices"] == "narrow", plan["weight"]
         cycles = _row_cycles(problem, slice(None), weight, plan["stacked"])
-        split = np.flatnonzero(problem.lengths >= min(plan["split"], problem.cols + 1))
+        split = np.flatnonzero(problem.lengths >= (plan["split"] or problem.cols + 1))
         spread, cycles[split] = cycles[split].sum(), 0
         tiles, parts, free = self._swept(problem, plan, cycles, split, spread)
         free[split] = False
@@ -151,10 +158,9 @@ class Hybrid(Method):
             for height, tops in shared.stacks(problem, free, tiles):
                 slices = listed(problem.matrix.indptr, tops, tiles, problem.lanes, height)
                 parts += indexed_parts(problem, slices, tiles, narrow)
-        unrolled = UNROLLED_STEPS * plan["unrolled"]
-        long = min(plan["long"], problem.cols + 1)
+        long = plan["long"] or problem.cols + 1
         parts += general_parts(
-            problem, free, tiles, narrow, long=long, unrolled=unrolled, weight=weight
+            problem, free, tiles, narrow, long=long, unrolled=UNROLLED_STEPS, weight=weight
         )
         if not len(split):
             return Layout(parts)
@@ -172,7 +178,7 @@ class Hybrid(Method):
         before = by_group.sum(axis=1)[groups]
         choice, found, after = _assign(problem, groups, before, sweeps, plan["weight"])
         by_group[groups[choice >= 0]] = after[choice >= 0, None] / lanes
-        tiles = Tiles.cut(cycles, plan.threads, plan["tile"], lanes if sweeps else 1, spread)
+        tiles = Tiles.cut(cycles, plan.threads, align=lanes if sweeps else 1, extra=spread)
         parts: list[Part] = []
         for index, sweep in enumerate(sweeps):
             mine = choice == index

@@ -17,13 +17,13 @@ Settings = dict[str, Any]
 # These apply to a packed layout, so a method gains one just by listing it.
 VALUES: Parameters = {"values": ("plain", "fast", "small", "column")}
 GATHER: Parameters = {"gather": (False, True)}
-STREAMING: Parameters = {"prefetch": (0, 1024, 4096), "alternate": (False, True)}
+STREAMING: Parameters = {"prefetch": (0, 16, 64), "alternate": (False, True)}
 AFTER_PACKING = (*VALUES, *GATHER, *STREAMING)
 # This one a method passes to its packers.
 INDICES: Parameters = {"indices": ("wide", "narrow")}
 
 LOOP_SECONDS = 0.012  # to emit and compile a typical loop
-PACKING_CYCLES = 40  # for each entry
+PACKING_CYCLES = 50  # for each entry
 
 
 class Estimate(NamedTuple):

@@ -43,7 +43,7 @@ class Stencil(Method):
         step = costs.swept_step(RUN, problem.lanes, costs.weight(problem))
         swept = (found.steps * step + costs.SLICE).sum() * problem.nnz / total
         rest = (1 - entries[groups].sum() / total) * costs.all_listed(problem)
-        return Estimate.of(problem, swept + 1.2 * rest, loops=6)
+        return Estimate.of(problem, swept + 1.3 * rest, loops=6)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads, align=problem.lanes)

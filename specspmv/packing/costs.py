@@ -11,7 +11,7 @@ from typing import Any
 
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.sweeps import BROADCAST, RUN, Sweep
-from specspmv.analysis.values import kind
+from specspmv.analysis.values import kind, mostly_repeated
 from specspmv.runtime.target import cache_bytes
 
 WEIGHTS = (2, 0, 1, 3, 8)
@@ -20,6 +20,7 @@ SECONDS = 0.3e-9  # of a cycle
 
 SCALAR_LOAD = 0.6  # one lane of x by its index
 SCATTER = 0.8  # one lane of y by its index
+STACKED_ROW = 1.5  # a further row that shares a step's lanes of x
 SLICE = 3.0  # entering and leaving a slice
 REDUCE = 8.0  # summing the lanes of a row
 SCALAR_ENTRY, SCALAR_ROW = 1.8, 5.0
@@ -35,7 +36,7 @@ def weight(problem: Problem) -> int:
     values = kind(problem)
     if values.distinct == 1 or values.by_row:
         return 0
-    if values.distinct <= problem.target.simd.permutes or values.itemsize == 1:
+    if not problem.changing and (values.itemsize == 1 or mostly_repeated(problem)):
         return 1
     if beyond_caches(problem):
         return 8
@@ -44,7 +45,7 @@ def weight(problem: Problem) -> int:
 
 def indexed_step(lanes: int, weight: float = USUAL_WEIGHT, height: Any = 1) -> Any:
     """Scalar loads are slow enough to hide part of the time that values take to arrive."""
-    return SCALAR_LOAD * lanes + 0.5 * height + weight * (height - 0.4)
+    return SCALAR_LOAD * lanes + 0.5 + STACKED_ROW * (height - 1) + weight * (height - 0.4)
 
 
 def swept_step(sweep: Sweep, lanes: int, weight: float = USUAL_WEIGHT) -> float:

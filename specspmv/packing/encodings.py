@@ -26,6 +26,7 @@ from specspmv.runtime.program import Array
 
 Arrays = dict[str, Array]
 Lookup = Callable[[str], Pointer]
+SAMPLED_VECTORS = 1 << 14
 REPEATED = 0.5  # a table must be at most this share of what it replaces, to repay its indirection
 
 
@@ -40,6 +41,21 @@ class Source:
     def values(self) -> Array:
         data, order = self.problem.matrix.data, self.stream.order
         return data if order is None else take(data, order, aligned_empty(len(order), data.dtype))
+
+    @property
+    def turns(self) -> Array:
+        """The values of a periodic stream, by work unit, turn and lane."""
+        return self.values.reshape(-1, self.stream.period, self.problem.lanes)
+
+    @cached_property
+    def uniform_turns(self) -> Array:
+        """For each turn, whether it has one value in all units and lanes."""
+        first = bits(np.repeat(self.turns[0, :, :1], self.problem.lanes, axis=1))
+        uniform = np.ones(len(first), np.bool_)
+        for batch in facts.batches(bits(self.turns)):
+            if uniform.any():
+                uniform &= ~np.bitwise_or.reduce(batch ^ first, axis=0).any(axis=1)
+        return uniform
 
 
 def take(data: Array, order: Array, out: Array) -> Array:
@@ -66,7 +82,7 @@ class Plain:
         return {"values": source.values}
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
-        return lambda spot: k.streamed(array("values") + spot.position).load(spot.lanes)
+        return lambda spot: k.streamed(array("values") + spot.position, k.lanes).load(spot.lanes)
 
 
 @dataclass(frozen=True)
@@ -118,14 +134,9 @@ class ByDiagonal:
 
     uniform: tuple[bool, ...]
 
-    @classmethod
-    def of(cls, source: Source) -> ByDiagonal:
-        turns = _turns(source)
-        return cls(tuple(_is_uniform(turns[:, turn]) for turn in range(turns.shape[1])))
-
     def encode(self, source: Source) -> Arrays | None:
-        turns, uniform = _turns(source), np.array(self.uniform)
-        if not all(_is_uniform(turns[:, turn]) for turn in np.flatnonzero(uniform)):
+        turns, uniform = source.turns, np.array(self.uniform)
+        if not source.uniform_turns[uniform].all():
             return None
         rest = aligned_empty(turns[:, 0].size * int((~uniform).sum()), turns.dtype)
         np.compress(~uniform, turns, axis=1, out=rest.reshape(len(turns), -1, turns.shape[2]))
@@ -140,18 +151,9 @@ class ByDiagonal:
                 return constants[spot.turn].splat(spot.lanes)
             assert spot.unit is not None
             vector = spot.unit * len(varying) + varying.index(spot.turn)
-            return k.streamed(array("values") + vector * spot.lanes).load(spot.lanes)
+            return k.streamed(array("values") + vector * spot.lanes, k.lanes).load(spot.lanes)
 
         return read
-
-
-def _turns(source: Source) -> Array:
-    return source.values.reshape(-1, source.stream.period, source.problem.lanes)
-
-
-def _is_uniform(turn: Array) -> bool:
-    words, first = bits(turn), bits(np.full(turn.shape[1], turn[0, 0]))
-    return bool((words[:16] == first).all() and (words == first).all())
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ class Dictionary:
         look_up = k.simd.table(array("table"), self.size)
 
         def read(spot: Spot) -> Number:
-            codes = k.streamed(array("codes") + spot.position)
+            codes = k.streamed(array("codes") + spot.position, k.lanes)
             if spot.lanes == k.lanes:
                 return look_up(codes)
             return k.simd.pick(array("table"), [codes[lane] for lane in range(spot.lanes)])
@@ -211,23 +213,28 @@ def encode(source: Source, policy: str) -> tuple[Encoding, Arrays]:
         return Plain(), {"values": source.values}
     found = _first_fit(source, _by_value(source, policy))
     assert found is not None
-    order = source.stream.order
-    vectors = (
-        len(order) // source.problem.lanes if source.stream.aligned and order is not None else 0
-    )
-    if vectors and _size(found[1]) > 4 * vectors:
-        codes = ["uint16", "uint32"] if REPEATED * vectors > 1 << 16 else ["uint16"]
-        repeated = _first_fit(source, map(Vectors, codes))
-        if repeated and _size(repeated[1]) < _size(found[1]):
-            return repeated
+    if source.stream.aligned and (repeated := _first_fit(source, _by_vector(source, found[1]))):
+        return min(found, repeated, key=lambda encoded: _size(encoded[1]))
     return found
+
+
+def _by_vector(source: Source, rival: Arrays) -> Iterator[Encoding]:
+    """Codes for whole vectors, unless they could not beat `rival` or a sample shows no repeats."""
+    lanes, order = source.problem.lanes, source.stream.order
+    count = 0 if order is None else len(order) // lanes
+    if _size(rival) > 4 * count:
+        sample = source.values[max(0, count - SAMPLED_VECTORS) // 2 * lanes :]
+        if distinct(sample[: SAMPLED_VECTORS * lanes], SAMPLED_VECTORS * 3 // 4, lanes):
+            yield Vectors("uint16")
+            if REPEATED * count > 1 << 16:
+                yield Vectors("uint32")
 
 
 def _by_value(source: Source, policy: str) -> Iterator[Encoding]:
     """Encodings that may fit, smallest first."""
     yield Constant()
     problem, dtype = source.problem, source.problem.matrix.dtype
-    turns = ByDiagonal.of(source).uniform if source.stream.period else ()
+    turns = tuple(source.uniform_turns.tolist()) if source.stream.period else ()
     varying = 1 - sum(turns) / len(turns) if turns else 1
     options: list[tuple[float, Encoding]] = [(0.25, ByRow()), (dtype.itemsize, Plain())]
     if varying < 1:

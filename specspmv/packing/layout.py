@@ -22,7 +22,7 @@ from specspmv.packing import costs
 from specspmv.runtime.passes import compiled
 from specspmv.runtime.program import CHUNK_CYCLES, MAX_GRAIN, Array, balanced
 
-TILE_ROWS = 2048
+TILE_ROWS = 4096
 MIN_TILE_ROWS = 256  # fewer, and sorting a tile by length no longer fills its slices
 
 

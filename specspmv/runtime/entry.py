@@ -24,7 +24,7 @@ from specspmv.runtime.target import Target, host
 MAX_SCALARS = 2
 PROGRAM = record(
     "ndarray char x_length y_length itemsize phases phase_count staged scratch_bytes "
-    "releases_gil run_phase slots alternates backwards"
+    "spare lent releases_gil run_phase slots alternates backwards"
 )
 # PyArrayObject_fields, which is part of numpy's ABI. `type` is the last word of PyObject.
 _HEAD = object.__basicsize__
@@ -70,6 +70,25 @@ def _scalars(b: Builder, arguments: Pointer, count: Value) -> Pointer:
     return scalars
 
 
+def _borrow_scratch(b: Builder, program: Pointer) -> Pointer:
+    """The program's spare, whose pages are already mapped, unless another call is using it."""
+    scratch = b.buffer(np.intp)
+    scratch[0] = program["spare"]
+    with b.when(program["scratch_bytes"] != 0), b.when(~program.field("lent").replace(0, 1)):
+        scratch[0] = b.call("malloc", program["scratch_bytes"], returns=ADDRESS)
+        with b.when(scratch[0] == 0):
+            b.ret(b.call("PyErr_NoMemory", returns=ADDRESS))
+    return scratch.follow(0)
+
+
+def _return_scratch(b: Builder, program: Pointer, scratch: Pointer) -> None:
+    with b.either(scratch.address == program["spare"]) as (then, otherwise):
+        with then, b.when(program["scratch_bytes"] != 0):
+            program.field("lent").release(0)
+        with otherwise:
+            b.call("free", scratch)
+
+
 def _run_phases(b: Builder, program: Pointer, call: Pointer) -> None:
     with b.when(program["alternates"] != 0):
         program["backwards"] = program["backwards"] ^ 1  # callers may race: either order is right
@@ -96,19 +115,13 @@ class Entry:
         y = _vector(b, program, arguments.follow(1, _ARRAY), y_length, flags | _WRITEABLE)
         x_end, y_end = x + x_length * program["itemsize"], y + y_length * program["itemsize"]
         _decline_if(b, (x.address < y_end.address) & (y.address < x_end.address))
-        call["x"], call["y"], call["scratch"] = x, y, 0
+        call["x"], call["y"], call["scratch"] = x, y, (scratch := _borrow_scratch(b, program))
         call["scalars"] = _scalars(b, arguments + 2, count - 2)
-        with b.when(program["scratch_bytes"] != 0):
-            call["scratch"] = b.call("malloc", program["scratch_bytes"], returns=ADDRESS)
-            with b.when(call["scratch"] == 0):
-                b.ret(b.call("PyErr_NoMemory", returns=ADDRESS))
         thread = b.buffer(np.intp)
         with b.when(program["releases_gil"] != 0):
             thread[0] = b.call("PyEval_SaveThread", returns=ADDRESS)
-        scratch = call.follow("scratch")
         _run_phases(b, program, call)
-        with b.when(scratch.address != 0):
-            b.call("free", scratch)
+        _return_scratch(b, program, scratch)
         with b.when(program["releases_gil"] != 0):
             b.call("PyEval_RestoreThread", thread.follow(0))
         _give(b, 1)

@@ -67,6 +67,7 @@ def bind(
     """
     keeps: list[object] = [phases]
     table = np.array([_schedule(phase, keeps) for phase in phases], pool.PHASE)
+    spare = np.empty(scratch + staged * shape[1], dtype)
     run_phase, slots = pool.addresses()
     fields = {
         "ndarray": id(np.ndarray),
@@ -77,7 +78,9 @@ def bind(
         "phases": _keep(table, keeps),
         "phase_count": len(phases),
         "staged": staged,
-        "scratch_bytes": (scratch + staged * shape[1]) * dtype.itemsize,
+        "scratch_bytes": spare.nbytes,
+        "spare": _keep(spare, keeps),
+        "lent": 0,
         "releases_gil": int(sum(phase.costs.sum() for phase in phases) > GIL_CYCLES),
         "run_phase": run_phase,
         "slots": slots,

@@ -42,7 +42,7 @@ def _shared(problem: Problem, method: Method) -> Settings:
     """The first guess at each shared parameter that the method has."""
     guess: Settings = {"indices": "narrow", "values": _value_policies(problem)[0]}
     if costs.beyond_caches(problem):
-        guess |= {"prefetch": 4096, "alternate": True}
+        guess |= {"prefetch": 64, "alternate": True}
     return {name: setting for name, setting in guess.items() if name in method.parameters}
 
 
@@ -66,7 +66,7 @@ def variations(problem: Problem, plan: Plan) -> Iterator[Settings]:
     method = methods.named(plan.method)
     changes: list[Settings] = []
     if problem.nbytes > cache_bytes(2):
-        changes += [{"prefetch": distance} for distance in (1024, 4096, 0)]
+        changes += [{"prefetch": distance} for distance in (0, 64, 16)]
         changes += [{"alternate": not plan.parameters.get("alternate")}]
     changes += [{"values": policy} for policy in _value_policies(problem)]
     changes += method.variations(problem, plan)

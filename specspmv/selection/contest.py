@@ -62,8 +62,8 @@ class Contest:
     def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None:
         """Time `plans` beside the leader.
 
-        If it `rewrites_x` before each multiply, as a solver does, then threads also pay for
-        moving the vectors between cores.
+        With `rewrites_x` they are also timed with `x` freshly written, as in a solver, where
+        threads pay for moving it between cores; both ways of using a plan then count alike.
         """
         size = max(1, HEAT_BYTES // self.problem.nbytes)
         for start in range(0, len(plans), size):
@@ -115,10 +115,11 @@ class Contest:
         for plan, result in results.items():
             trial = self.trials[plan]
             self.trials[plan] = replace(trial, seconds=min(trial.seconds, result.seconds))
+        scores = {plan: result.slowdown for plan, result in results.items()}
         if rewrites_x:
             results = timing.contend({p: partial(self._after_writing, c) for p, c in calls.items()})
-        winner = min(results, key=lambda plan: results[plan].slowdown * self._handicap(plan))
-        self.leader = entrants[winner]
+            scores = {plan: (scores[plan] * results[plan].slowdown) ** 0.5 for plan in scores}
+        self.leader = entrants[min(scores, key=lambda plan: scores[plan] * self._handicap(plan))]
 
     def _handicap(self, plan: Plan) -> float:
         if self.leader is None or plan == self.leader.product.plan:

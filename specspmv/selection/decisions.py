@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import NamedTuple
 
 import xxhash
 
+from specspmv import methods
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.values import is_symmetric, kind
 from specspmv.plan import Plan
@@ -35,9 +37,14 @@ def recall(store: Store, key: str, effort: str) -> Decision | None:
     """A decision that was made with at least this effort."""
     if (entry := store.get("decision", key)) is None:
         return None
-    plan, *rest = json.loads(entry)
-    decision, efforts = Decision(Plan.from_json(plan), *rest), list(EFFORTS)
-    return decision if efforts.index(decision.effort) >= efforts.index(effort) else None
+    try:
+        text, made_with, *times = json.loads(entry)
+        decision, efforts = Decision(Plan.from_json(text), made_with, *times), list(EFFORTS)
+        methods.named(decision.plan.method)
+        is_sound = all(0 < seconds < math.inf for seconds in times)
+        return decision if is_sound and efforts.index(made_with) >= efforts.index(effort) else None
+    except (ValueError, TypeError, RecursionError):  # not an entry of ours: search again
+        return None
 
 
 def remember(store: Store, key: str, decision: Decision) -> None:

@@ -59,7 +59,7 @@ def search(
     """Leave the best plan that the effort can find as the runner's best."""
     budget = effort.seconds + effort.multiplies * runner.scipy_seconds
     ranked = candidates.ranked(problem, chosen)
-    runner.challenge(_likeliest(ranked, effort, (budget - elapsed()) * 0.6))
+    runner.challenge(_likeliest(ranked, effort, (budget - elapsed()) * 0.5))
     for plan, _ in ranked:  # if none of the likeliest applies
         if runner.best is None:
             runner.challenge([plan])
