@@ -57,11 +57,11 @@ def _entrant(A: sp.csr_array, x: Array, threads: int, variant: str, disposal: Ex
 
     y = np.empty(A.shape[0], A.dtype)
     mv = getattr(_library(), f"mkl_sparse_{_LETTERS[A.dtype.name]}_mv")
-    head = mv, NON_TRANSPOSE, _scalar(1, A.dtype)
+    head = NON_TRANSPOSE, _scalar(1, A.dtype)
     tail = descriptor, _pointer(x), _scalar(0, A.dtype), _pointer(y)
-    multiply = functools.partial(*head, handle, *tail)
+    multiply = functools.partial(mv, *head, handle, *tail)
     # MKL refuses a null handle before it does anything else.
-    bare_call = functools.partial(*head, ctypes.c_void_p(), *tail)
+    bare_call = functools.partial(mv, *head, ctypes.c_void_p(), *tail)
     return Entrant(
         "mkl",
         f"{variant} threads={threads}",
