@@ -1,0 +1,241 @@
+"""Every method against one plain reference. A new method or parameter is tested by existing.
+
+By default the axes in `cases.py` meet in pairs; `pytest --full` crosses them, which takes hours.
+A stray load or store ends the run with a segmentation fault: `-v` shows the case.
+"""
+
+import itertools
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import awkward
+import cases
+import numpy as np
+import plain
+import pytest
+import reach
+import scipy.sparse as sp
+from guarded import ENDS, guarded
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import specspmv
+from specspmv.ir.simd import Simd
+from specspmv.matrix import assemble
+from specspmv.methods import REGISTRY
+from specspmv.runtime import entry, jit, pool
+from specspmv.runtime.target import Target
+
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "", Simd("neon"))
+ELF_AARCH64 = (183).to_bytes(2, "little")
+# No plan has this loop: `op @ X` builds it, and has a test of its own below.
+MANY_VECTORS = ("loop", "ManyVectors")
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        chosen = list(cases.crossed()) if metafunc.config.getoption("full") else cases.paired()
+        metafunc.parametrize("case", chosen, ids=cases.label)
+
+
+def test_product_keeps_its_promises(case):
+    cases.check(case)
+
+
+def test_default_cases_give_each_method_every_choice_on_every_axis():
+    for method, space in cases.SPACES.items():
+        met = {pair for case in cases.paired() if case["method"] == method for pair in case.items()}
+        absent = {(axis, choice) for axis in space for choice in space[axis]} - met
+        assert all(
+            axis == "pattern" and cases.conflict(cases.usual(method, pattern=choice))
+            for axis, choice in absent
+        ), (method, absent)
+
+
+def run_what_is_unreached(axis, choice, scouts, wanted=None):
+    """Run each scout that adds to what the default cases reach with a choice; give the total."""
+    seen = set().union(*(reach.reached(case) for case in cases.paired() if case[axis] == choice))
+    for scout in scouts:
+        if wanted is not None and wanted <= seen:
+            break
+        new = reach.reached(scout) - seen
+        if new if wanted is None else new & wanted:
+            print(cases.label(scout))  # shown if it fails
+            cases.check(scout)
+            seen |= new
+    return seen
+
+
+@pytest.mark.parametrize("types", cases.TYPES, ids="_by_".join)
+def test_every_loop_access_placement_and_encoding_runs_on_each_type(types):
+    wanted = reach.existing() - {MANY_VECTORS}
+    if types[0] == "complex64":  # there is no narrower complex type
+        wanted -= {("encoding", "Narrow")}
+    if not cases.TARGETS["host"].simd.permutes:
+        wanted -= {("access", "Window")}
+    scouts = reach.scouts("host", types=types, finish="update", threads=2)
+    assert wanted - run_what_is_unreached("types", types, scouts, wanted) == set()
+
+
+@pytest.mark.parametrize("target", cases.TARGETS)
+def test_every_loop_runs_with_each_encoding_that_it_can_get_on_each_target(target):
+    wanted = reach.existing() - {MANY_VECTORS} | {("based",), ("stacked", "Indexed")}
+    if not cases.TARGETS[target].simd.permutes:
+        wanted -= {("access", "Window")}
+    assert wanted - run_what_is_unreached("target", target, reach.scouts(target)) == set()
+
+
+def test_the_survey_of_classes_misses_nothing_that_a_product_holds():
+    held = set().union(*map(reach.reached, cases.paired()))
+    assert {feature for feature in held if feature[0] in reach.ROLES.values()} <= reach.existing()
+
+
+def test_every_loop_takes_64_bit_indices(monkeypatch):
+    witnesses = reach.witnesses()
+    monkeypatch.setattr(assemble, "index_type", lambda shape, nnz: np.dtype(np.int64))
+    assert specspmv.tune(np.eye(2), method=specspmv.Plan("csr")).tocsr().indices.dtype == np.int64
+    for witness in witnesses:
+        cases.check(witness | {"threads": 2})
+
+
+@pytest.mark.parametrize(
+    ("count", "types", "target"),
+    list(zip((2, 3, 7, 8, 32, 33, 71), cases.TYPES, itertools.cycle(cases.TARGETS))),
+)
+def test_many_vectors_give_the_product_of_each(count, types, target):
+    case = cases.usual("csr", pattern="empty_rows", numbers="special", types=types, target=target)
+    A = cases.matrix(case)
+    op = cases.tune(case, A)
+    X, Y = (plain.vector(n * count, types[1]).reshape(n, count) for n in A.shape[::-1])
+    X[0, -1] = np.inf
+    for end in ENDS:
+        out = op.apply(guarded(X, end), out=guarded(Y, end), alpha=-1.5, beta=0.75)
+        for found, x, y in zip(out.T, X.T, Y.T, strict=True):
+            plain.assert_product(found, A, x, alpha=-1.5, beta=0.75, y=y)
+    assert MANY_VECTORS in reach.features(op._side._many(count))
+
+
+@st.composite
+def matrices(draw, dtype):
+    """Scattered entries, diagonals and rectangles, with few values or many."""
+    rows, cols = draw(st.integers(1, 35)), draw(st.integers(1, 35))
+    row, col = st.integers(0, rows - 1), st.integers(0, cols - 1)
+    stored = np.zeros((rows, cols), bool)
+    for i, j in draw(st.lists(st.tuples(row, col), min_size=1, max_size=30)):
+        stored[i, j] = True
+    for offset in draw(st.lists(st.integers(-rows, cols), max_size=3)):
+        stored |= np.eye(rows, cols, offset, bool)
+    for i, j in draw(st.lists(st.tuples(row, col), max_size=2)):
+        stored[i : i + draw(st.integers(1, 9)), j : j + draw(st.integers(1, 9))] = True
+    # Near 1 in size, so that even a product of a whole row stays in range.
+    value = st.floats(0.5, 2) | st.sampled_from([1, -1, -0.75, 0.0, -0.0, np.inf, np.nan])
+    palette, pattern = draw(st.lists(value, min_size=1, max_size=20)), sp.csr_array(stored)
+    return awkward.with_values(pattern, np.resize(palette, pattern.nnz), dtype)
+
+
+def is_rightly_declined(case, A):
+    """Whether the plan needs something of the matrix that it lacks."""
+    entries = A.tocoo()
+    stored = {(i, j): v.tobytes() for i, j, v in zip(*entries.coords, entries.data, strict=True)}
+    mirrored = {(j, i): value for (i, j), value in stored.items()}
+    by_column = {(j, value) for (_, j), value in stored.items()}
+    return bool(
+        (case.get(".symmetric") and (A.shape != A.shape[::-1] or stored != mirrored))
+        or (
+            case.get(".values") == "column"
+            and (len(by_column) > len(dict(by_column)) or A.shape[1] > A.nnz)
+        )
+    )
+
+
+@pytest.mark.parametrize("method", REGISTRY)
+@settings(max_examples=8)
+@given(data=st.data())
+def test_generated_matrix_is_multiplied_rightly_or_rightly_declined(method, data):
+    space = cases.SPACES[method]
+    drawn = [axis for axis in space if axis[0] == "." or axis in ("types", "threads", "target")]
+    case = cases.usual(method, **{axis: data.draw(st.sampled_from(space[axis])) for axis in drawn})
+    assume(not cases.meaningless(case))
+    A = data.draw(matrices(case["types"][0]))
+    if is_rightly_declined(case, A):
+        with pytest.raises(specspmv.NotApplicable):
+            cases.tune(case, A)
+    else:
+        cases.check(case, A)
+
+
+@pytest.mark.parametrize(
+    ("semiring", "method"),
+    [
+        (f"{add}_{multiply}", method)
+        for (add, multiply), method in zip(
+            itertools.product(plain.OPERATIONS, repeat=2), itertools.cycle(REGISTRY)
+        )
+        if f"{add}_{multiply}" not in cases.SHARED["semiring"]
+    ],
+)
+def test_any_two_operations_make_a_semiring(semiring, method):
+    cases.check(cases.usual(method, pattern="9x7", numbers="signs", semiring=semiring))
+
+
+def left_out():
+    """One case for each rule that keeps choices apart, other than the one that saves time."""
+    found = {}
+    for method, space in cases.SPACES.items():
+        starts = (cases.usual(method, pattern="grid", numbers=n) for n in ("one_value", "random"))
+        for start, (one, other) in itertools.product(starts, cases.pairwise.pairs(space)):
+            case = start | dict([one, other])
+            if awkward.pattern(case["pattern"]).nnz and (axes := cases.conflict(case)):
+                found.setdefault(axes, case)
+    return {axes: case for axes, case in found.items() if axes != ("method", "pattern")}
+
+
+def test_choices_that_are_kept_apart_are_refused_by_the_library():
+    rules = left_out()
+    assert rules
+    for axes, case in rules.items():
+        refusal = {"types": TypeError, "finish": ValueError}.get(axes[1], specspmv.NotApplicable)
+        with pytest.raises(refusal):
+            cases.check(case)
+
+
+@pytest.mark.parametrize("method", REGISTRY)
+def test_method_compiles_for_aarch64(method):
+    mine = [witness for witness in reach.witnesses() if witness["method"] == method]
+    assert mine
+    types, finishes = cases.TYPES[len(method) % 2 :: 2], itertools.cycle(cases.FINISHES[::-1])
+    for witness, pair, finish in zip(mine, itertools.cycle(types), finishes):
+        policy = {".values": "small"} if ".values" in witness else {}
+        built = reach.built(witness | policy | {"types": pair, "numbers": "7_values"}, AARCH64)
+        for part in itertools.chain(*built.phases):
+            binary = jit.compile_object(built.kernel(part, np.dtype(pair[1]), finish), AARCH64)
+            assert binary[18:20] == ELF_AARCH64
+
+
+@pytest.mark.parametrize("routine", [pool.RunPhase(), entry.Entry()], ids=["pool", "entry"])
+def test_runtime_compiles_for_aarch64(routine):
+    assert jit.compile_object(routine, AARCH64)[18:20] == ELF_AARCH64
+
+
+@pytest.mark.parametrize(("end", "byte"), [("start", -1), ("end", 24)])
+def test_guard_page_stops_a_read_one_byte_outside(end, byte):
+    script = (
+        "import ctypes, resource, numpy, guarded\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        f"x = guarded.guarded(numpy.ones(3), {end!r})\n"
+        f"ctypes.string_at(x.ctypes.data + {byte}, 1)"
+    )
+    child = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert -child.returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.parametrize("fault", [1e-12, np.nan, np.inf])
+def test_reference_notices_one_slightly_wrong_row(fault):
+    A, x = awkward.matrix("grid", "random"), plain.vector(99, float)
+    y = A @ x
+    plain.assert_product(y, A, x)
+    y[50] += fault
+    with pytest.raises(AssertionError, match="1 of 99 rows"):
+        plain.assert_product(y, A, x)

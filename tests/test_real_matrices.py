@@ -1,0 +1,41 @@
+"""Every method, and default tuning, on each file in the folder SPECSPMV_TEST_MATRICES."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+import plain
+import pytest
+from guarded import ENDS, guarded
+
+import specspmv
+from specspmv.methods import REGISTRY, unfolding
+
+FOLDER = os.environ.get("SPECSPMV_TEST_MATRICES")
+ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".npz")
+LISTED = sorted(Path(FOLDER).expanduser().iterdir()) if FOLDER else []
+FILES = [path for path in LISTED if path.name.lower().endswith(ENDINGS)]
+
+pytestmark = pytest.mark.skipif(not FOLDER, reason="SPECSPMV_TEST_MATRICES names no folder")
+read = functools.lru_cache(maxsize=1)(specspmv.read)
+
+
+def test_the_folder_holds_matrices():
+    assert FILES, f"no file in {FOLDER} ends in one of {ENDINGS}"
+
+
+@pytest.mark.parametrize("method", [None, *REGISTRY])
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_tuned_product_is_right(path, method):
+    A = read(path)
+    if method == "unfolding" and A.nnz > unfolding.MAX_ENTRIES:
+        with pytest.raises(specspmv.NotApplicable):
+            specspmv.tune(A, method=method, cache=False)
+        return
+    op, x = specspmv.tune(A, method=method, cache=False), plain.vector(A.shape[1], A.dtype)
+    print(op.plan)  # chosen by timing, so needed to repeat a failure
+    for end in ENDS:
+        out = guarded(np.full(A.shape[0], np.nan, A.dtype), end)
+        plain.assert_product(op.apply(guarded(x, end), out=out), A, x)
+        x[:: 1 + len(x) // 5] = np.inf
