@@ -16,7 +16,7 @@ from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.kernels.frame import Finish, Kernel, Loop
 from specspmv.kernels.rows import Stage
 from specspmv.packing.encodings import Arrays, Constant, Encoding, Plain, Source, encode
-from specspmv.packing.layout import Layout, Part
+from specspmv.packing.layout import Layout, Part, Tiles
 from specspmv.plan import NotApplicable, Plan
 from specspmv.runtime import jit
 from specspmv.runtime.program import Array, Phase, Run, Task, bind
@@ -59,6 +59,7 @@ class Product:
     stage: Packed | None
     parts: Sequence[Packed]
     combine: Packed | None
+    tiles: Tiles | None
     _runs: dict[tuple[np.dtype[Any], Finish], Run] = field(default_factory=dict, init=False)
 
     @property
@@ -79,20 +80,20 @@ class Product:
         gather, prefetch = settings.get("gather", False), settings.get("prefetch", 0)
         return Kernel(part.loop, part.encodings, arrays, algebra, finish, gather, prefetch)
 
+    def compiled(self, group: Sequence[Packed], dtype: np.dtype[Any], finish: Finish) -> Phase:
+        """One of `phases`, ready to be bound into a program."""
+        codes = [jit.load(self.kernel(part, dtype, finish), self.target) for part in group]
+        tasks = [
+            Task(code, list(part.arrays.values()), part.bounds)
+            for code, part in zip(codes, group, strict=True)
+        ]
+        return Phase(tasks, np.sum([part.costs for part in group], axis=0), self.plan.threads)
+
     def run(self, dtype: np.dtype[Any], finish: Finish = "store") -> Run:
         """`run(x, y, alpha, beta)` for vectors of `dtype`; False if they are not just that."""
         if (dtype, finish) not in self._runs:
-            phases = []
-            for group in self.phases:
-                codes = [jit.load(self.kernel(part, dtype, finish), self.target) for part in group]
-                tasks = [
-                    Task(code, list(part.arrays.values()), part.bounds)
-                    for code, part in zip(codes, group, strict=True)
-                ]
-                costs = np.sum([part.costs for part in group], axis=0)
-                phases.append(Phase(tasks, costs, self.plan.threads))
             self._runs[dtype, finish] = bind(
-                phases,
+                [self.compiled(group, dtype, finish) for group in self.phases],
                 dtype,
                 self.shape,
                 scratch=int(self.combine.arrays["starts"][-1]) if self.combine else 0,
@@ -144,7 +145,9 @@ def build(problem: Problem, plan: Plan, layout: Layout) -> Product:
     ]
     combine = Packed.of(layout.combine, ()) if layout.combine else None
     stage, shape = _stage(problem, plan, layout.sources), (problem.rows, problem.cols)
-    return Product(plan, problem.target, problem.semiring, shape, stage, parts, combine)
+    return Product(
+        plan, problem.target, problem.semiring, shape, stage, parts, combine, layout.tiles
+    )
 
 
 def can_scale_columns(problem: Problem) -> bool:

@@ -22,7 +22,6 @@ from specspmv.ir.values import (
     Number,
     Value,
     call,
-    mangled,
     scalar_type,
     vector,
 )
@@ -80,18 +79,14 @@ class Pointer:
         same.type = pointee.as_pointer()
         return same
 
-    def load(self, lanes: int = 1, mask: Value | None = None) -> Any:
-        """Consecutive elements. Those outside `mask` are not touched, and read as zero."""
-        return self.split(self.load_interleaved(lanes, mask))
+    def load(self, lanes: int = 1) -> Any:
+        """A number, or a vector of consecutive elements."""
+        return self.split(self.load_interleaved(lanes))
 
-    def load_interleaved(self, lanes: int, mask: Value | None = None) -> Value:
+    def load_interleaved(self, lanes: int) -> Value:
         kind = scalar_type(self.dtype)
         kind = ir.VectorType(kind, lanes * self.parts) if lanes * self.parts > 1 else kind
-        if mask is None:
-            return Value(self.code, self.code.load(self.ref, typ=kind, align=self._alignment))
-        arguments = self.ref, I32(self._alignment), self._per_part(mask), ir.Constant(kind, None)
-        name = f"llvm.masked.load.{mangled(kind)}.p0"
-        return Value(self.code, call(self.code, name, kind, *arguments))
+        return Value(self.code, self.code.load(self.ref, typ=kind, align=self._alignment))
 
     def split(self, interleaved: Value) -> Number:
         """Numbers in registers, from their layout in memory."""
@@ -134,11 +129,6 @@ class Pointer:
 
     def _at(self, index: Index | str) -> Pointer:
         return self.field(index) if isinstance(index, str) else self + index
-
-    def _per_part(self, mask: Value) -> ir.Value:
-        if self.parts == 1:
-            return mask.ref
-        return mask.shuffle([lane // 2 for lane in range(2 * mask.lanes)]).ref
 
     @staticmethod
     def _integer(index: Index) -> ir.Value:

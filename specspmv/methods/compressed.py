@@ -23,6 +23,7 @@ from specspmv.packing.general import general_parts
 from specspmv.packing.layout import Layout, Tiles, longest_first, narrowest
 from specspmv.plan import Plan
 from specspmv.runtime.program import Array
+from specspmv.runtime.target import cache_bytes
 
 FIRST_CACHE_ELEMENTS = 4096
 HUB_SHARE = 0.35  # of the entries, in the most used tenth of the columns
@@ -33,7 +34,9 @@ def _uses(problem: Problem, every: int = 1) -> Array:
 
 
 def _has_hubs(problem: Problem) -> bool:
-    if not 2 * FIRST_CACHE_ELEMENTS < problem.cols < problem.nnz / 4:
+    # Threads would have to exchange their parts of the copy, which only a large x repays.
+    cached = 2 * FIRST_CACHE_ELEMENTS if problem.threads == 1 else cache_bytes(2) // 8
+    if not cached < problem.cols < problem.nnz / 4:
         return False
     uses = np.sort(_uses(problem, every=problem.nnz // (4 * problem.cols) | 1))
     return bool(uses[-problem.cols // 10 :].sum() > HUB_SHARE * uses.sum())
@@ -71,7 +74,7 @@ class Compressed(Method):
         problem, sources = _hubs_first(problem) if plan["reorder"] else (problem, None)
         tiles = Tiles.by_length(problem, plan.threads)
         parts = general_parts(problem, np.ones(problem.rows, np.bool_), tiles, narrow=True)
-        return Layout(parts, sources=sources)
+        return Layout(parts, tiles, sources=sources)
 
 
 METHOD = Compressed()

@@ -5,7 +5,7 @@
 
 Each stream is encoded on its own, so a constant diagonal is never read. With `symmetric`, a
 diagonal below the main one has no stream: it reads its mirror image's, which was read a moment
-ago and is still in cache. Groups with an entry elsewhere go to the general loops. It wins on
+ago and is still in cache. Groups with an entry elsewhere, or at the ends, go to the general loops. It wins on
 grids with varying coefficients that do not fit in cache.
 """
 
@@ -52,7 +52,7 @@ class Diagonals:
             for d, offset in enumerate(self.offsets):
                 mask = k.simd.mask(masks + d)
                 values = k.values(Spot(top + self.shifts[d], k.lanes), self.streams[d])
-                sums[d % 2].add_product(values, (k.x + top + offset).load(k.lanes, mask), mask)
+                sums[d % 2].add_product(values, (k.x + top + offset).load(k.lanes), mask)
             k.finish(top, k.algebra.add(sums[0].value, sums[1].value))
 
 
@@ -111,6 +111,7 @@ class Diagonal(Method):
         weight = costs.weight(problem) * (0.6 if plan["symmetric"] else 1)
         group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + costs.SLICE
         cycles = covered * group * problem.rows / problem.lanes
+        covered *= max(0, 1 - np.ptp(offsets) / problem.cols) if len(offsets) else 0
         rest = 1 - covered * min(1, len(offsets) * problem.rows / max(problem.nnz, 1))
         return Estimate.of(problem, cycles + 1.3 * rest * costs.all_listed(problem), loops=4)
 
@@ -128,10 +129,14 @@ class Diagonal(Method):
         _distribute(A.indptr, A.indices, problem.rows, offsets, len(offsets), places, strays)
         whole = problem.rows - problem.rows % lanes
         groups = np.flatnonzero(~strays[:whole].reshape(-1, lanes).any(axis=1))
+        # Loads are whole vectors (LLVM can drop a load's mask), so they must lie within x.
+        first, last = -offsets.min(initial=0), problem.cols - lanes - offsets.max(initial=0)
+        groups = groups[(groups * lanes >= first) & (groups * lanes <= last)]
         tiles = Tiles.by_length(problem, plan.threads, align=lanes)
         parts = list(_parts(problem, offsets, places, groups, tiles, mirrored))
         rest = rows_outside(problem, groups)
-        return Layout(parts + general_parts(problem, rest, tiles, plan["indices"] == "narrow"))
+        parts += general_parts(problem, rest, tiles, plan["indices"] == "narrow")
+        return Layout(parts, tiles)
 
 
 def _parts(

@@ -132,7 +132,8 @@ class Genoski(Method):
         tiles = Tiles.cut(cycles, plan.threads, rows=4)
         shares = tiles.share_out(tiles.of(np.arange(panels)), cycles)
         patterns, stream = Patterns(side, tuple(common.tolist())), Stream(found.entries[order])
-        return Layout([Part("block patterns", patterns, arrays, (stream,), *shares)])
+        part = Part("block patterns", patterns, arrays, (stream,), *shares)
+        return Layout([part], Tiles(np.minimum(tiles.bounds * PANEL, problem.rows)))
 
 
 METHOD = Genoski()

@@ -163,9 +163,10 @@ class Hybrid(Method):
             problem, free, tiles, narrow, long=long, unrolled=UNROLLED_STEPS, weight=weight
         )
         if not len(split):
-            return Layout(parts)
+            return Layout(parts, tiles)
         pieces, combine = split_rows(problem, split, tiles)
-        return Layout([*parts, *along_parts(problem, pieces, tiles, narrow, weight)], combine)
+        parts += along_parts(problem, pieces, tiles, narrow, weight)
+        return Layout(parts, None, combine)
 
     def _swept(
         self, problem: Problem, plan: Plan, cycles: Array, split: Array, spread: float

@@ -34,7 +34,7 @@ class Nonzeros(Method):
         tiles = Tiles.by_length(problem, plan.threads)
         slices = listed(problem.matrix.indptr, np.arange(problem.rows), tiles, problem.lanes)
         narrow = plan["indices"] == "narrow"
-        return Layout(list(indexed_parts(problem, slices, tiles, narrow, UNROLLED_STEPS)))
+        return Layout(list(indexed_parts(problem, slices, tiles, narrow, UNROLLED_STEPS)), tiles)
 
 
 METHOD = Nonzeros()

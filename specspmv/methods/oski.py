@@ -83,7 +83,7 @@ class Oski(Method):
             loop = Sliced(Indexed(False, width), "listed", False, height=height)
             arrays, cycles = {"columns": columns}, _step_cycles(problem, height, width)
             parts.append(sliced_part(problem, "blocks", loop, slices, tiles, arrays, order, cycles))
-        return Layout(parts)
+        return Layout(parts, tiles)
 
 
 METHOD = Oski()

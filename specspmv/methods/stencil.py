@@ -49,12 +49,9 @@ class Stencil(Method):
         tiles = Tiles.by_length(problem, plan.threads, align=problem.lanes)
         groups, found = _on_stencils(problem, np.arange(problem.rows // problem.lanes))
         rest = rows_outside(problem, groups)
-        return Layout(
-            [
-                *run_parts(problem, groups, found, tiles, UNROLLED_STEPS),
-                *general_parts(problem, rest, tiles, plan["indices"] == "narrow"),
-            ]
-        )
+        parts = list(run_parts(problem, groups, found, tiles, UNROLLED_STEPS))
+        parts += general_parts(problem, rest, tiles, plan["indices"] == "narrow")
+        return Layout(parts, tiles)
 
 
 METHOD = Stencil()

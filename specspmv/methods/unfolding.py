@@ -145,7 +145,7 @@ class Unfolding(Method):
         parts = general_parts(problem, looped, tiles, narrow=False)
         parts += _functions(statements, tiles) if statements else ()
         starts = offsets(-(-lengths[long_rows] // FUNCTION_ENTRIES))
-        return Layout(parts, combine_part(long_rows, starts) if slot else None)
+        return Layout(parts, None, combine_part(long_rows, starts) if slot else None)
 
 
 METHOD = Unfolding()

@@ -57,11 +57,13 @@ class Part:
 class Layout:
     """Together the parts finish every row once, but for those that `combine` sums from pieces.
 
+    `tiles` says which rows each tile finishes; it is None if tiles are not ranges of rows.
     `combine` is a single tile, which runs after all others. If there are `sources`, the parts'
     column j is `x[sources[j]]`.
     """
 
     parts: Sequence[Part]
+    tiles: Tiles | None
     combine: Part | None = None
     sources: Array | None = None
 

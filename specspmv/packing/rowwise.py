@@ -17,7 +17,7 @@ def row_layout(problem: Problem, loop: Loop, columns: Array, threads: int, work:
     tiles = Tiles.cut(cycles, threads)
     arrays = {"indptr": problem.matrix.indptr, "columns": columns}
     by_tile = np.diff(offsets(cycles, np.float64)[tiles.bounds])
-    return Layout([Part("rows", loop, arrays, (Stream(None),), tiles.bounds, by_tile)])
+    return Layout([Part("rows", loop, arrays, (Stream(None),), tiles.bounds, by_tile)], tiles)
 
 
 def row_cycles(problem: Problem, stride: int) -> float:
