@@ -25,7 +25,7 @@ import scipy.sparse as sp
 import specspmv
 from specspmv import gallery
 from specspmv.operator.explain import duration
-from specspmv.selection import timing
+from specspmv.runtime import timing
 
 MB = 1_000_000
 COLD_SECONDS, COLD_MULTIPLIES = 1.0, 300

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from specspmv.analysis.problem import Problem
 from specspmv.benchmark.race import Entrant
 from specspmv.runtime.program import Array
-from specspmv.selection.timing import Call
+from specspmv.runtime.timing import Call
 
 
 def is_installed() -> bool:

@@ -10,8 +10,8 @@ from time import perf_counter, sleep
 import numpy as np
 
 from specspmv.reference import Reference, WrongProduct
+from specspmv.runtime import timing
 from specspmv.runtime.program import Array
-from specspmv.selection import timing
 
 ROUNDS = 4
 TURN_SECONDS = 6e-3  # long enough for sleeping workers to wake and settle on their cores

@@ -18,7 +18,7 @@ from specspmv.packing.layout import Layout
 from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product, build, pack
 from specspmv.reference import Reference
-from specspmv.selection import timing
+from specspmv.runtime import timing
 from specspmv.tuning import Trial
 
 HEAT_BYTES = 48 << 20  # of CSR, over all the challengers of a heat
