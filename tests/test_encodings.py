@@ -120,7 +120,7 @@ def test_a_dictionary_is_filled_to_its_last_code_and_no_further(distinct, code_b
 
 
 def test_more_repeated_vectors_than_16_bits_can_number_are_all_kept():
-    diagonal = np.tile(plain.vector(65_537 * LANES, float), 3)
+    diagonal = np.tile(plain.vector(65_537 * LANES, float).reshape(-1, LANES), 3).ravel()
     size = len(diagonal)
     # The entry in the corner keeps the values from being one for each row.
     A = sp.diags_array([diagonal, [5.0]], offsets=[0, size - 1], format="csr")
