@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import llvmlite
@@ -22,7 +25,8 @@ from specspmv.runtime.target import Target
 REMEMBERED = 256
 
 _lock = threading.RLock()
-_loaded: OrderedDict[tuple[Routine, Target], Code] = OrderedDict()
+_loaded: weakref.WeakValueDictionary[tuple[Routine, Target], Code] = weakref.WeakValueDictionary()
+_recent: OrderedDict[Code, None] = OrderedDict()
 # A child forked while another thread is inside LLVM would inherit its locks, held for ever.
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -45,42 +49,46 @@ class Code:
     def __init__(self, name: str, binary: bytes, target: Target) -> None:
         self.binary = binary
         self.stored_in: set[store.Store] = set()
-        context = llvm.create_context()
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), _new_machine(target))
+        # An engine cannot be made without a module, and compiling even an empty one is slow.
+        with llvm.parse_assembly("") as empty:
+            engine = llvm.create_mcjit_compiler(empty, _new_machine(target))
+            engine.remove_module(empty)
+        # At exit nothing is freed, since a daemon thread may still be running this code.
+        weakref.finalize(self, _close, engine).atexit = False
         engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         engine.finalize_object()
         self.address: int = engine.get_function_address(name)
-        # At exit nothing is freed, since a daemon thread may still be running this code.
-        weakref.finalize(self, _close, engine, context).atexit = False
 
 
 def load(routine: Routine, target: Target) -> Code:
     """The routine's code, compiled only if neither this process nor the active store has it."""
     disk = store.active.get()
     with _lock:
-        code = _loaded.pop((routine, target), None)
+        code = _loaded.get((routine, target))
         if code is None:
             binary = disk.get("code", _key(routine, target)) if disk else None
             code = Code(routine.name, binary or compile_object(routine, target), target)
+            _loaded[routine, target] = code
             if disk and binary:
                 code.stored_in.add(disk)
         if disk and disk not in code.stored_in:
             disk.put("code", _key(routine, target), code.binary)
             code.stored_in.add(disk)
-        _loaded[routine, target] = code
-        if len(_loaded) > REMEMBERED:
-            _loaded.popitem(last=False)
+        _recent[code] = None
+        _recent.move_to_end(code)
+        while len(_recent) > REMEMBERED:
+            _recent.popitem(last=False)
     return code
 
 
 def compile_object(routine: Routine, target: Target) -> bytes:
-    with _lock, llvm.create_context() as context, _lowered(routine, target, context) as module:
+    with _lock, _lowered(routine, target) as module:
         return bytes(_machine(target).emit_object(module))
 
 
 def source(routine: Routine, target: Target, language: str) -> str:
     """The routine as "llvm" or "asm" text."""
-    with _lock, llvm.create_context() as context, _lowered(routine, target, context) as module:
+    with _lock, _lowered(routine, target) as module:
         return str(module if language == "llvm" else _machine(target).emit_assembly(module))
 
 
@@ -93,11 +101,13 @@ def export(*names: str) -> None:
 
 
 def _key(routine: Routine, target: Target) -> str:
-    return repr((routine, target, llvmlite.__version__, llvm.llvm_version_info))
+    python = sys.implementation.cache_tag, sys.abiflags  # the entry point reads object headers
+    return repr((routine, target, python, llvmlite.__version__, llvm.llvm_version_info))
 
 
-def _lowered(routine: Routine, target: Target, context: Any) -> Any:
-    """Verified IR with its variables in registers.
+@contextlib.contextmanager
+def _lowered(routine: Routine, target: Target) -> Iterator[Any]:
+    """Verified IR with its variables in registers, in a context that takes its constants with it.
 
     Emitters write loops as they should run, so LLVM's optimiser would only cost time.
     """
@@ -105,8 +115,19 @@ def _lowered(routine: Routine, target: Target, context: Any) -> Any:
     draft = ir.Module(routine.name)
     draft.triple, draft.data_layout = target.triple, str(machine.target_data)
     routine.emit(draft, target)
-    module = llvm.parse_assembly(str(draft), context)
-    module.verify()
+    text, context = str(draft), llvm.create_context()
+    try:
+        with llvm.parse_assembly(text, context) as module:
+            module.verify()
+            _promote_variables(module, machine)
+            yield module
+        context.close()
+    finally:
+        # After Ctrl-C a traceback may still hold the module, which must not outlive its context.
+        context.detach()
+
+
+def _promote_variables(module: Any, machine: Any) -> None:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     with llvm.create_pipeline_tuning_options() as options:
@@ -114,7 +135,6 @@ def _lowered(routine: Routine, target: Target, context: Any) -> Any:
             passes.run(module, builder)
     NewPassManager._dispose(passes)  # llvmlite's own `close` resolves to a no-op, and leaks
     passes.detach()
-    return module
 
 
 @functools.cache
@@ -135,7 +155,6 @@ def _new_machine(target: Target) -> Any:
 _machine = functools.cache(_new_machine)  # for compiling; an engine owns the one it is given
 
 
-def _close(engine: Any, context: Any) -> None:
+def _close(engine: Any) -> None:
     with _lock:
         engine.close()
-        context.close()

@@ -7,7 +7,6 @@ goes wrong here costs time and nothing else.
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -26,13 +25,20 @@ _WRITES_BETWEEN_TRIMS = 64
 active: ContextVar[Store | None] = ContextVar("store", default=None)
 
 
-@functools.cache
 def _source_digest() -> bytes:
     """Stands for the version of every emitter and method, so no edit can meet a stale entry."""
     digest = xxhash.xxh3_128()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.digest()
+
+
+# Taken now: after an upgrade, the files no longer describe the code that this process runs.
+_SOURCE = _source_digest()
+
+
+def _default_folder() -> str:
+    return os.environ.get("SPECSPMV_CACHE_DIR") or platformdirs.user_cache_dir("specspmv")
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,13 @@ class Store:
         """The store that the `cache` argument of `tune` names."""
         if cache is False:
             return None
-        if cache is True:
-            cache = os.environ.get("SPECSPMV_CACHE_DIR") or platformdirs.user_cache_dir("specspmv")
-        if not isinstance(cache, str | os.PathLike):
+        if cache is not True and not isinstance(cache, str | os.PathLike):
             raise TypeError(f"cache must be True, False or a folder, not {cache!r}")
-        return cls(Path(cache).expanduser().absolute())
+        try:
+            folder = _default_folder() if cache is True else cache
+            return cls(Path(folder).expanduser().absolute())
+        except RuntimeError:  # a user without a home, as in some containers
+            return None
 
     def get(self, kind: str, key: str) -> bytes | None:
         path = self._path(kind, key)
@@ -67,12 +75,11 @@ class Store:
     def put(self, kind: str, key: str, payload: bytes) -> None:
         path = self._path(kind, key)
         with contextlib.suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (self.folder, path.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._require_private(path.parent)
-            handle, draft = tempfile.mkstemp(dir=path.parent, prefix="draft", suffix=path.suffix)
-            with os.fdopen(handle, "wb") as file:
-                file.write(self._checksum(path, payload) + payload)
-            Path(draft).replace(path)
+            _replace(path, self._checksum(path, payload) + payload)
+            # Names are hashes, so processes share out the trimming without counting anything.
             if int(path.stem, 16) % _WRITES_BETWEEN_TRIMS == 0:
                 self.trim(SIZE_CAP)
 
@@ -93,7 +100,7 @@ class Store:
                 path.unlink(missing_ok=True)
 
     def _path(self, kind: str, key: str) -> Path:
-        name = xxhash.xxh3_128_hexdigest(_source_digest() + key.encode())
+        name = xxhash.xxh3_128_hexdigest(_SOURCE + key.encode())
         return self.folder / kind / f"{name}.specspmv-{kind}"
 
     @staticmethod
@@ -106,6 +113,18 @@ class Store:
         status = folder.stat()
         if status.st_uid != os.geteuid() or status.st_mode & 0o022:
             raise PermissionError(f"other users can write {folder}")
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Readers see the old entry or the new one. The draft of a killed writer is trimmed in time."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix="draft", suffix=path.suffix)
+    draft = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

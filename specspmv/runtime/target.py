@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,9 @@ _REQUIRED = {
 }
 _USUAL_CACHES = {2: 1 << 20, 3: 32 << 20}
 MAX_THREADS = 1024
+CGROUP = Path("/sys/fs/cgroup")
+# For cgroup v2 and v1: the files that hold a quota and its period, in microseconds.
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,16 @@ def default_threads() -> int:
             if not outermost.isdecimal() or int(outermost) < 1:
                 raise ValueError(f"{variable} must be a positive integer, not {setting!r}")
             return int(outermost)
-    from joblib import cpu_count  # here, because it is slow to import
+    return _usable_cores()
 
-    return int(cpu_count())
+
+def _usable_cores() -> int:
+    """What `joblib.cpu_count` gives, whose import takes longer than a whole cached `tune`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for names in _QUOTA_FILES:
+        paths = [CGROUP / name for name in names]
+        words = [word for path in paths if path.exists() for word in path.read_text().split()]
+        if len(words) == 2 and words[0].isdecimal():  # no quota is "max" or -1
+            limits.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(limits)
