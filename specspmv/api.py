@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -14,14 +15,17 @@ from specspmv import methods
 from specspmv.analysis.problem import Problem
 from specspmv.ir.semiring import PLUS_TIMES, Semiring, as_semiring
 from specspmv.matrix.canonical import canonical
-from specspmv.operator.family import Family, Orientation
+from specspmv.operator.family import Family
 from specspmv.operator.operator import Operator
+from specspmv.operator.orientation import AS_GIVEN, Orientation
 from specspmv.operator.side import Side
 from specspmv.plan import NotApplicable, Plan
+from specspmv.product import Product
 from specspmv.runtime import target
 from specspmv.runtime.store import Store
 from specspmv.selection.search import EFFORTS
 from specspmv.selection.tuner import Tuner
+from specspmv.tuning import Tuning
 
 PICKLE_VERSION = 1
 
@@ -62,12 +66,12 @@ def tune(
     problem = Problem(canonical(A, dtype), *context)
     if problem.matrix.dtype.kind == "c" and problem.semiring != PLUS_TIMES:
         raise TypeError(f"the matrix is complex, and {problem.semiring} is for real numbers")
-    side = Side(problem, *tuner.choose(problem, start), tuner)
-    return _operator(side, None if threads is None else int(threads), cache)
+    request = _Request(tuner, None if threads is None else problem.threads, cache is True)
+    return _operator(Side(problem, *tuner.choose(problem, start), request), AS_GIVEN)
 
 
 def _require(name: str, value: object, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
+    if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
 
 
@@ -79,32 +83,47 @@ def _bound(threads: int | None) -> int:
     return min(int(threads), target.MAX_THREADS)
 
 
-def _operator(side: Side, threads: int | None, cache: Any, orientation: Any = ()) -> Operator:
-    cache = cache if isinstance(cache, bool) else str(side.planner.store.folder)  # type: ignore[union-attr]
-
-    def reducer(given: Side, orientation: Orientation) -> tuple[Any, ...]:
-        return unpickle, (_saved(given, orientation) | {"threads": threads, "cache": cache},)
-
-    if side.problem.changing:  # find the order of the entries now, not in the user's first step
-        side = side.with_values(side.problem.matrix)
-    return Operator(Family(side), reducer, Orientation(*orientation))
+def _operator(given: Side, orientation: Orientation) -> Operator:
+    given = given.ready_for_updates() if given.problem.changing else given
+    return Operator(Family(given), orientation)
 
 
-def _saved(side: Side, orientation: Orientation) -> dict[str, Any]:
-    """Only numpy arrays and built-in types, so that no class of ours or scipy's is named."""
-    problem, tuner = side.problem, side.planner
-    assert isinstance(tuner, Tuner)
-    return {
-        "version": PICKLE_VERSION,
-        "shape": (problem.rows, problem.cols),
-        "csr": (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr),
-        "plan": side.product.plan.to_json(),
-        "forced": isinstance(tuner.method, Plan | str),
-        "effort": tuner.effort,
-        "changing": problem.changing,
-        "semiring": (problem.semiring.add, problem.semiring.multiply),
-        "orientation": tuple(orientation),
-    }
+@dataclass(frozen=True)
+class _Request:
+    """What the user asked for. `threads` is None if that was left to the environment."""
+
+    tuner: Tuner
+    threads: int | None
+    default_cache: bool
+
+    @property
+    def store(self) -> Store | None:
+        return self.tuner.store
+
+    def replan(self, problem: Problem) -> tuple[Product, Tuning]:
+        return self.tuner.replan(problem)
+
+    def reduce(self, given: Side, orientation: Orientation) -> tuple[Any, ...]:
+        """Only numpy arrays and built-in types, so that no class of ours or scipy's is named.
+
+        A cache folder stays behind: elsewhere that path is not ours to write in or to run from.
+        """
+        problem, method = given.problem, self.tuner.method
+        saved = {
+            "version": PICKLE_VERSION,
+            "shape": (problem.rows, problem.cols),
+            "csr": (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr),
+            "semiring": (problem.semiring.add, problem.semiring.multiply),
+            "orientation": tuple(orientation),
+            "plan": given.product.plan.to_json(),
+            "forced_method": method if isinstance(method, str) else None,
+            "forced_plan": method.to_json() if isinstance(method, Plan) else None,
+            "effort": self.tuner.effort,
+            "threads": self.threads,
+            "changing": problem.changing,
+            "default_cache": self.default_cache,
+        }
+        return unpickle, (saved,)
 
 
 def unpickle(saved: dict[str, Any]) -> Operator:
@@ -114,14 +133,23 @@ def unpickle(saved: dict[str, Any]) -> Operator:
             f"the operator has format version {saved['version']!r}, "
             f"and this release reads {PICKLE_VERSION}: upgrade specspmv"
         )
-    start, plan = perf_counter(), Plan.from_json(saved["plan"])
+    start = perf_counter()
     matrix = canonical(sp.csr_array(saved["csr"], shape=saved["shape"]))
     context = _bound(saved["threads"]), Semiring(*saved["semiring"]), saved["changing"]
-    problem, store = Problem(matrix, target.current(), *context), Store.open(saved["cache"])
-    tuner = Tuner(saved["effort"], plan if saved["forced"] else None, store)
+    problem = Problem(matrix, target.current(), *context)
+    forced = Plan.from_json(saved["forced_plan"]) if saved["forced_plan"] else None
+    method = _if_offered(forced or saved["forced_method"])
+    tuner = Tuner(saved["effort"], method, Store.open(saved["default_cache"]))
+    request = _Request(tuner, saved["threads"], saved["default_cache"])
+    follower = replace(tuner, method=_if_offered(Plan.from_json(saved["plan"])) or method)
     try:
-        chosen = Tuner(saved["effort"], plan, store).choose(problem, start)
-    except NotApplicable:
-        chosen = tuner.replan(problem)
-    side = Side(problem, *chosen, tuner)
-    return _operator(side, saved["threads"], saved["cache"], saved["orientation"])
+        given = Side(problem, *follower.choose(problem, start), request)
+    except NotApplicable:  # on this processor, or in this release
+        given = Side.planned(problem, request)
+    return _operator(given, Orientation(*saved["orientation"]))
+
+
+def _if_offered(method: str | Plan | None) -> str | Plan | None:
+    """A pickle must outlive the methods that it names."""
+    name = method.method if isinstance(method, Plan) else method
+    return method if name in methods.REGISTRY else None

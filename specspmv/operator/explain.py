@@ -1,4 +1,4 @@
-"""An operator in words: what was found, tried and chosen."""
+"""An operator as text: what was found, tried and chosen, and the code that came of it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from specspmv.kernels.slices import Sliced
 from specspmv.operator.side import Side
 from specspmv.plan import Plan
 from specspmv.product import Packed
+from specspmv.runtime import jit
+from specspmv.runtime.store import using
 from specspmv.tuning import Tuning
 
 
@@ -21,25 +23,36 @@ def explain(side: Side) -> str:
     parts = [part for group in product.phases for part in group]
     total = sum(part.costs.sum() for part in parts) or 1
     entries = max(problem.nnz, 1)
+    with using(side.planner.store):
+        found = list(_found(problem))
+    ours, csr = product.nbytes / entries, problem.nbytes / entries
     lines = [
-        *_found(problem),
+        *found,
         *_tried(tuning, product.plan),
         f"Chosen ({tuning.source}): {describe(product.plan)}, for {product.target.cpu}",
         *(f"  {part.costs.sum() / total:4.0%} of the work: {_loop(part)}" for part in parts),
-        f"  {product.nbytes / entries:.2f} bytes per nonzero; CSR has {problem.nbytes / entries:.2f}",
+        f"  {ours:.2f} bytes per nonzero; CSR has {csr:.2f}",
         _payback(tuning),
     ]
     return "\n".join(lines)
 
 
+def source(side: Side, language: str) -> str:
+    product, dtype = side.product, side.problem.matrix.dtype
+    comment = ";" if language == "llvm" else "#"
+    return "\n".join(
+        f"{comment} {part.label}\n"
+        + jit.source(product.kernel(part, dtype), product.target, language)
+        for group in product.phases
+        for part in group
+    )
+
+
 def duration(seconds: float) -> str:
     units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
     scale, unit = next(((s, u) for s, u in units if seconds >= s), (1e-9, "ns"))
-    return (
-        f"{seconds / scale:.3g} {unit}"
-        if seconds < 999 * scale
-        else f"{seconds / scale:.0f} {unit}"
-    )
+    amount = seconds / scale
+    return f"{amount:.3g} {unit}" if amount < 999 else f"{amount:.0f} {unit}"
 
 
 def describe(plan: Plan) -> str:
@@ -50,8 +63,8 @@ def describe(plan: Plan) -> str:
 
 
 def _found(problem: Problem) -> Iterator[str]:
-    lengths, A = problem.lengths, problem.matrix
-    yield f"{problem.rows:,} × {problem.cols:,}, {problem.nnz:,} nonzeros, {A.dtype}, {problem.semiring}"
+    lengths, shape = problem.lengths, f"{problem.rows:,} × {problem.cols:,}"
+    yield f"{shape}, {problem.nnz:,} nonzeros, {problem.matrix.dtype}, {problem.semiring}"
     if problem.nnz:
         distinct = kind(replace(problem, changing=False)).distinct
         count = f"over {COUNTED_VALUES}" if distinct > COUNTED_VALUES else distinct

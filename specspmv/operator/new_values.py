@@ -20,7 +20,7 @@ def new_values(B: Any, matrix: sp.csr_array, semiring: Semiring) -> Array:
     """A private array with B's values in the order of `matrix.data`."""
     if not sp.issparse(B) and np.ndim(B) == 1:
         return _converted(B, matrix)
-    if _has_pattern(B, matrix):
+    if has_pattern(B, matrix):
         return _converted(B.data, matrix)
     B = canonical(B, matrix.dtype)
     if B.shape != matrix.shape:
@@ -35,7 +35,13 @@ def new_values(B: Any, matrix: sp.csr_array, semiring: Semiring) -> Array:
     return data
 
 
-def _has_pattern(B: Any, matrix: sp.csr_array) -> bool:
+def prepare(matrix: sp.csr_array) -> None:
+    """Compile what `new_values` may need for this matrix."""
+    pattern = matrix.indptr, matrix.indices
+    _spread(*pattern, matrix.data, 0, *pattern, matrix.data)
+
+
+def has_pattern(B: Any, matrix: sp.csr_array) -> bool:
     """Index arrays that equal valid ones need no validation of their own."""
     return (
         sp.issparse(B)
@@ -57,7 +63,7 @@ def _converted(values: Any, matrix: sp.csr_array) -> Array:
     if values.dtype.char in "gG" or not np.can_cast(values.dtype, matrix.dtype, "same_kind"):
         raise TypeError(f"cannot put {values.dtype} values in an operator of {matrix.dtype}")
     try:
-        with np.errstate(over="raise"):
+        with np.errstate(all="ignore", over="raise"):
             return values.astype(matrix.dtype, order="C")
     except FloatingPointError:
         raise ValueError(f"some of the values are too large for {matrix.dtype}") from None

@@ -13,19 +13,43 @@ from specspmv.runtime.program import Array
 
 def vectors(x: Any, shape: tuple[int, int]) -> Array:
     """`x` as an array of one vector, or of one in each column, that fits a matrix of `shape`."""
-    if sp.issparse(x):
-        raise TypeError("x must be dense: use x.toarray(), or op.tocsr() @ x for a sparse result")
-    if np.ma.is_masked(x):
-        raise TypeError("x has masked elements: say what they stand for with x.filled(value)")
-    x = np.asarray(x)
-    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
-        raise TypeError(f"x must hold numbers of at most double precision, not {x.dtype}")
+    x = _numbers(x)
     if x.ndim not in (1, 2) or x.shape[0] != shape[1]:
         raise ValueError(f"cannot multiply a matrix of shape {shape} by x of shape {x.shape}")
     return x
 
 
+def one_vector(x: Any, shape: tuple[int, int]) -> Array:
+    x = vectors(x, shape)
+    if x.shape[1:] not in ((), (1,)):
+        raise ValueError(f"x must be one vector, not of shape {x.shape}: use @ for several")
+    return x
+
+
+def row_vectors(x: Any, shape: tuple[int, int]) -> Array:
+    """The same for `x @ A`, where each row is a vector."""
+    x = _numbers(x)
+    if x.ndim not in (1, 2) or x.shape[-1] != shape[0]:
+        raise ValueError(f"cannot multiply x of shape {x.shape} by a matrix of shape {shape}")
+    return x
+
+
+def _numbers(x: Any) -> Array:
+    if type(x) is not np.ndarray:
+        if sp.issparse(x):
+            raise TypeError("x must be dense: use x.toarray(), or op.tocsr() for a sparse result")
+        if np.ma.is_masked(x):
+            raise TypeError("x has masked elements: say what they stand for with x.filled(value)")
+        x = np.asarray(x)
+    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+        raise TypeError(f"x must hold numbers of at most double precision, not {x.dtype}")
+    return x
+
+
 def scalar(value: Any, name: str) -> float | complex:
+    """A Python float or complex, which numpy's promotion never lets widen the result."""
+    if isinstance(value, (float, int)):  # nearly always, and the abstract classes are slow to ask
+        return float(value)
     if isinstance(value, np.ndarray | np.bool_) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, numbers.Complex):
@@ -33,7 +57,8 @@ def scalar(value: Any, name: str) -> float | complex:
     return float(value) if isinstance(value, numbers.Real) else complex(value)
 
 
-def check_output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
+def output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:
+    """`out` itself, once it is found fit to take the product."""
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"{name} must be a numpy array, not {type(out).__name__}")
     if out.dtype != dtype:
@@ -42,6 +67,7 @@ def check_output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: s
         raise ValueError(f"{name} must have the product's shape, {shape}, not {out.shape}")
     if not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
+    return out
 
 
 def flat(array: Array, dtype: np.dtype[Any]) -> Array:

@@ -1,90 +1,84 @@
-"""The tuned matrix as a scipy LinearOperator."""
+"""The tuned matrix as a scipy LinearOperator.
+
+Each multiply first offers its operands to a shortcut, which is generated code that declines all
+but the usual vectors. Whatever is declined goes to `_multiply`, which converts it or explains.
+"""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
-from specspmv.ir.semiring import OPERATIONS, PLUS_TIMES, Semiring
+from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.kernels.frame import Finish
-from specspmv.operator import operands
-from specspmv.operator.explain import describe, explain
-from specspmv.operator.family import ADJOINT, AS_GIVEN, TRANSPOSE, Family, Orientation, with_data
-from specspmv.operator.new_values import new_values
+from specspmv.operator import closure, operands
+from specspmv.operator.explain import describe, explain, source
+from specspmv.operator.family import Family
+from specspmv.operator.orientation import ADJOINT, AS_GIVEN, TRANSPOSE, Orientation
 from specspmv.operator.side import Side
 from specspmv.plan import Plan
-from specspmv.runtime import jit
-from specspmv.runtime.program import Array, Run
-from specspmv.runtime.store import using
+from specspmv.runtime.program import Array
 from specspmv.tuning import Tuning
 
-Reducer = Callable[[Side, Orientation], tuple[Any, ...]]
-_ONE, _ZERO = 1, 0
+_ONE, _ZERO = 1, 0  # the defaults of alpha and beta, which `is` recognises fastest
 _empty = np.empty
-
-
-def _declines(*arguments: object) -> bool:
-    return False
 
 
 class Operator(LinearOperator):
     """What `specspmv.tune` returns. It owns a copy of the matrix, and threads may share it."""
 
-    def __init__(
-        self,
-        family: Family,
-        reducer: Reducer,
-        orientation: Orientation = AS_GIVEN,
-        relatives: weakref.WeakValueDictionary[Orientation, Operator] | None = None,
-    ) -> None:
+    def __init__(self, family: Family, orientation: Orientation = AS_GIVEN) -> None:
         matrix = family.given.problem.matrix
         shape = matrix.shape[::-1] if orientation.transposed else matrix.shape
         super().__init__(matrix.dtype, shape)
-        self._family, self._reducer, self._orientation = family, reducer, orientation
-        self._relatives = weakref.WeakValueDictionary() if relatives is None else relatives
-        self._relatives[orientation] = self
-        self._rows = shape[0]
-        self._forget_shortcuts()
+        self._family, self._orientation = family, orientation
+        self._adjoint_orientation = orientation.then(
+            ADJOINT if matrix.dtype.kind == "c" else TRANSPOSE
+        )
+        self._ready = family.shortcuts[orientation]
+        self._adjoint_ready = family.shortcuts[self._adjoint_orientation]
+        self._rows, self._cols = shape
+        self._relatives: dict[Orientation, Operator] = {}
 
     def apply(
         self, x: Any, out: Array | None = None, alpha: Any = _ONE, beta: Any = _ZERO
     ) -> Array:
         """`out = alpha * A @ x + beta * out`, returned. With `beta=0`, `out` is not read."""
-        if alpha is _ONE and beta is _ZERO and self._store(x, out):
-            return out  # type: ignore[return-value]
+        if out is not None and alpha is _ONE and beta is _ZERO and self._ready.store(x, out):
+            return out
         return self._apply(x, out, alpha, beta)
 
     def __matmul__(self, x: Any) -> Any:
         y = _empty(self._rows, self.dtype)
-        if self._store(x, y):
+        if self._ready.store(x, y):
             return y
         return super().dot(x) if isinstance(x, LinearOperator) else self._multiply(x, None, "store")
 
     def __rmatmul__(self, x: Any) -> Any:
-        if isinstance(x, LinearOperator) or sp.issparse(x):
-            return self.T @ x if sp.issparse(x) else super().__rmatmul__(x)
-        x = np.asanyarray(x)
-        if x.ndim not in (1, 2) or x.shape[-1] != self._rows:
-            raise ValueError(f"cannot multiply x of shape {x.shape} by a matrix of {self.shape}")
-        return (self.T @ x.T).T
+        if isinstance(x, LinearOperator):
+            return super().__rmatmul__(x)
+        return (self.T @ operands.row_vectors(x, self.shape).T).T
 
     def dot(self, x: Any) -> Any:
+        """`op @ x`, or the scaled operator if `x` is a scalar."""
         return super().dot(x) if np.isscalar(x) else self @ x
 
     def matvec(self, x: Any) -> Array:
+        """`op @ x` for one vector."""
         y = _empty(self._rows, self.dtype)
-        return y if self._store(x, y) else super().matvec(operands.vectors(x, self.shape))
+        return y if self._ready.store(x, y) else self @ operands.one_vector(x, self.shape)
+
+    def rmatvec(self, x: Any) -> Array:
+        """`op.H @ x` for one vector."""
+        y = _empty(self._cols, self.dtype)
+        return y if self._adjoint_ready.store(x, y) else self._adjoint().matvec(x)
 
     def accumulate(self, x: Any, y: Array) -> Array:
         """`y = (A ⊗ x) ⊕ y` in the operator's semiring, in place, for one vector or many."""
-        if y is None:
-            raise TypeError("y must be a numpy array, not None")
-        return self._multiply(x, y, "accumulate")
+        return y if self._ready.accumulate(x, y) else self._multiply(x, y, "accumulate")
 
     def closure(self, x: Any, maxiter: int | None = None) -> Array:
         """The fixed point of `x = (A ⊗ x) ⊕ x`, starting from `x`.
@@ -92,42 +86,17 @@ class Operator(LinearOperator):
         Raises ValueError if `maxiter` multiplies do not find it. The default, one more than the
         rows, is enough whenever no cycle keeps improving the result.
         """
-        if not OPERATIONS[self.semiring.add].idempotent:
-            raise ValueError(f"closure needs an idempotent add, which {self.semiring} has not")
-        if self.shape[0] != self.shape[1]:
-            raise ValueError(f"closure needs a square matrix, not one of shape {self.shape}")
+        problem = self._family.given.problem
+        closure.check(problem, maxiter)
         start = operands.vectors(x, self.shape)
-        x = start.astype(np.result_type(self.dtype, start.dtype), order="C")
-        y, limit = x.copy(), self._rows + 1 if maxiter is None else maxiter
-        for _ in range(limit):
-            if np.array_equal(self.accumulate(x, y), x, equal_nan=True):
-                sources = (start, self._family.given.problem.matrix.data)
-                runaway = (
-                    -self.semiring.zero
-                )  # reached by overflow, it only looks like a fixed point
-                if np.isinf(runaway) and runaway in x and not any(runaway in s for s in sources):
-                    break
-                return x
-            np.copyto(x, y)
-        raise ValueError(
-            f"no fixed point within {limit} multiplies: "
-            "is there a cycle that keeps improving the result, such as a negative one?"
-        )
+        return closure.fixed_point(problem, self.accumulate, start, maxiter)
 
     def update(self, B: Any) -> None:
         """Take new values: a matrix within the pattern, or an array like `tocsr().data`.
 
         The transposes follow. It must not run while another thread multiplies.
         """
-        given, orientation = self._family.given, self._orientation
-        matrix = orientation.of(given.problem.matrix)
-        with using(given.planner.store):
-            data = orientation.of(with_data(matrix, new_values(B, matrix, self.semiring))).data
-        try:
-            self._family.update(with_data(given.problem.matrix, data))
-        finally:
-            for relative in list(self._relatives.values()):
-                relative._forget_shortcuts()
+        self._family.update(self._orientation, B)
 
     @property
     def plan(self) -> Plan:
@@ -170,37 +139,36 @@ class Operator(LinearOperator):
         """The generated code for `op @ x`, as "llvm" or "asm": one function for each loop."""
         if language not in ("llvm", "asm"):
             raise ValueError(f'language must be "llvm" or "asm", not {language!r}')
-        product, comment = self._side.product, ";" if language == "llvm" else "#"
-        return "\n".join(
-            f"{comment} {part.label}\n"
-            + jit.source(product.kernel(part, self.dtype), product.target, language)
-            for group in product.phases
-            for part in group
-        )
+        return source(self._side, language)
 
     def __repr__(self) -> str:
-        rows, cols = self.shape
-        plan = "" if self._orientation != AS_GIVEN else f": {describe(self.plan)}"
-        return f"<{rows}x{cols} specspmv.Operator of {self.dtype}, {self.nnz} nonzeros{plan}>"
+        # Asking a transpose for its plan could start a search.
+        plan = f": {describe(self.plan)}" if self._orientation == AS_GIVEN else ""
+        shape = f"{self._rows}x{self._cols}"
+        return f"<{shape} specspmv.Operator of {self.dtype}, {self.nnz} nonzeros{plan}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reducer(self._family.given, self._orientation)
+        given = self._family.given
+        return given.planner.reduce(given, self._orientation)
+
+    def __copy__(self) -> Operator:
+        return Operator(self._family.copy(), self._orientation)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Operator:
+        """Operators that are copied together still follow each other's updates."""
+        return Operator(memo.setdefault(id(self._family), self._family.copy()), self._orientation)
 
     @property
     def _side(self) -> Side:
         return self._family.side(self._orientation)
 
-    def _forget_shortcuts(self) -> None:
-        self._store: Run = _declines
-        self._shortcuts: dict[Finish, Run] = {}
-
     def _apply(self, x: Any, out: Array | None, alpha: Any, beta: Any) -> Array:
-        if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = operands.scalar(alpha, "alpha"), operands.scalar(beta, "beta")
+        alpha, beta = operands.scalar(alpha, "alpha"), operands.scalar(beta, "beta")
         finish: Finish = "update" if beta else "scale" if alpha != 1 else "store"
-        real = type(alpha) is float and type(beta) is float
-        if real and self._shortcuts.get(finish, _declines)(x, out, alpha, beta):
-            return out  # type: ignore[return-value]
+        promotes = type(alpha + beta) is complex and self.dtype.kind != "c"
+        y = _empty(self._rows, self.dtype) if out is None and not beta else out
+        if y is not None and not promotes and getattr(self._ready, finish)(x, y, alpha, beta):
+            return y
         if finish != "store" and self.semiring != PLUS_TIMES:
             raise ValueError(f"alpha and beta need plus_times, not {self.semiring}")
         if finish == "update" and out is None:
@@ -212,41 +180,41 @@ class Operator(LinearOperator):
         x = operands.vectors(x, self.shape)
         dtype = np.result_type(self.dtype, x.dtype, *scalars)
         if dtype.kind == "c" and self.semiring != PLUS_TIMES:
-            raise TypeError(f"x is complex, and {self.semiring} is for real numbers")
+            raise TypeError(f"the operands are complex, and {self.semiring} is for real numbers")
         shape, count = (self._rows, *x.shape[1:]), 1 if x.ndim == 1 else x.shape[1]
-        if out is None:
+        if out is None and finish != "accumulate":
             out = _empty(shape, dtype)
-        operands.check_output(out, shape, dtype, "y" if finish == "accumulate" else "out")
+        out = operands.output(out, shape, dtype, "y" if finish == "accumulate" else "out")
         if count == 0:
             return out
-        source, target = operands.flat(x, dtype), operands.flat(out, dtype)
-        run = self._side.run(dtype, finish, count)
-        if not run(source, target, *scalars) and not run(source.copy(), target, *scalars):
-            raise RuntimeError("the operands changed during the call")  # all else was overlap
-        if not np.may_share_memory(target, out):
-            out[...] = target.reshape(shape)
-        if count == 1 and dtype == self.dtype:
-            self._shortcuts[finish] = run
-            self._store = self._shortcuts.get("store", _declines)
+        run = self._family.run(self._orientation, dtype, finish, count)
+        x, y = operands.flat(x, dtype), operands.flat(out, dtype)
+        # All that a run can still decline is overlap.
+        if not run(x, y, *scalars) and not run(x.copy(), y, *scalars):
+            raise RuntimeError("the operands changed during the call")
+        if not np.may_share_memory(y, out):
+            out[...] = y.reshape(shape)
         return out
 
-    def _relative(self, change: Orientation) -> Operator:
-        orientation = self._orientation.then(change)
-        known = self._relatives.get(orientation)
-        if known is not None:
-            return known
-        return Operator(self._family, self._reducer, orientation, self._relatives)
+    def _relative(self, orientation: Orientation) -> Operator:
+        """`op.T` in a loop should cost nothing, and `op.T.T.T` should hold no chain."""
+        relative = self._relatives.get(orientation) or Operator(self._family, orientation)
+        if self._orientation == AS_GIVEN:
+            self._relatives[orientation] = relative
+        return relative
+
+    # What scipy builds its other methods and its operator arithmetic on.
 
     def _transpose(self) -> Operator:
-        return self._relative(TRANSPOSE)
+        return self._relative(self._orientation.then(TRANSPOSE))
 
     def _adjoint(self) -> Operator:
-        return self._relative(ADJOINT if self.dtype.kind == "c" else TRANSPOSE)
+        return self._relative(self._adjoint_orientation)
 
-    def _matvec(self, x: Any) -> Array:
-        return self @ x
+    def _matmat(self, X: Any) -> Array:
+        return self @ X
 
-    def _rmatvec(self, x: Any) -> Array:
-        return self._adjoint() @ x
+    def _rmatmat(self, X: Any) -> Array:
+        return self._adjoint() @ X
 
-    _matmat, _rmatmat = _matvec, _rmatvec
+    _matvec, _rmatvec = matvec, rmatvec

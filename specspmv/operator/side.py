@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
 from specspmv.kernels.frame import Finish
 from specspmv.kernels.rows import ManyVectors
+from specspmv.operator import new_values
+from specspmv.operator.orientation import Orientation, with_data
 from specspmv.packing import costs
 from specspmv.packing.layout import Layout
 from specspmv.packing.rowwise import row_layout
 from specspmv.plan import Plan
-from specspmv.product import Product, build
+from specspmv.product import Product, build, pack
 from specspmv.runtime.program import Array, Run
 from specspmv.runtime.store import Store, using
 from specspmv.tuning import Tuning
@@ -26,12 +27,16 @@ SHARE_CYCLES = 8000  # of a product with many vectors, to be worth another threa
 
 
 class Planner(Protocol):
-    """Whatever chose the first plan, to choose more: for transposes and for new values."""
+    """Whatever chose the first plan, and so knows what the user asked for."""
 
     @property
     def store(self) -> Store | None: ...
 
-    def replan(self, problem: Problem) -> tuple[Product, Tuning]: ...
+    def replan(self, problem: Problem) -> tuple[Product, Tuning]:
+        """Choose again, for a transpose or for new values."""
+
+    def reduce(self, given: Side, orientation: Orientation) -> tuple[Any, ...]:
+        """The operator's `__reduce__`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,27 +48,42 @@ class Side:
     tuning: Tuning
     planner: Planner
     layout: Layout | None = None
-    _by_count: dict[int, Product] = field(default_factory=dict, init=False)
+    _runs: dict[tuple[np.dtype[Any], Finish, int], Run] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.problem.forget()
 
+    @classmethod
+    def planned(cls, problem: Problem, planner: Planner) -> Side:
+        return cls(problem, *planner.replan(problem), planner)
+
     def run(self, dtype: np.dtype[Any], finish: Finish = "store", vectors: int = 1) -> Run:
         """The product with so many vectors, interleaved."""
-        product = self.product if vectors == 1 else self._many(vectors)
-        with using(self.planner.store):
-            return product.run(dtype, finish)
+        key = dtype, finish, vectors
+        if key not in self._runs:
+            with using(self.planner.store):
+                product = self.product if vectors == 1 else self._many(vectors)
+                self._runs[key] = product.run(dtype, finish)
+        return self._runs[key]
 
-    def with_values(self, matrix: sp.csr_array) -> Side:
-        """For a matrix with the same pattern: on the same code if that fits, else planned anew."""
-        problem, plan = replace(self.problem, matrix=matrix), self.product.plan
-        method = methods.named(plan.method)
+    def with_values(self, data: Array) -> Side:
+        """New values in the same pattern: on the same code if they fit it, else planned anew."""
+        problem = replace(self.problem, matrix=with_data(self.problem.matrix, data))
+        plan = self.product.plan
         with using(self.planner.store):
-            if method.fits(plan, problem):
-                layout = self.layout or method.pack(problem, plan)
+            if methods.named(plan.method).fits(plan, problem):
+                # From the old values, so that it is the very layout that the code was made for.
+                layout = self.layout or pack(replace(self.problem), plan)
                 if product := self.product.refilled(problem, layout):
+                    product.run(data.dtype)  # now, while the old product keeps the code loaded
                     return Side(problem, product, self.tuning, self.planner, layout)
-        return Side(problem, *self.planner.replan(problem), self.planner)
+        return Side.planned(problem, self.planner)
+
+    def ready_for_updates(self) -> Side:
+        """The same side, with all done that would slow down the first update."""
+        with using(self.planner.store):
+            new_values.prepare(self.problem.matrix)
+        return self.with_values(self.problem.matrix.data)
 
     def arrays(self) -> Iterator[Array]:
         matrix = self.problem.matrix
@@ -74,13 +94,9 @@ class Side:
 
     def _many(self, count: int) -> Product:
         """With a row of X across the lanes, CSR as it is keeps the vector units busy."""
-        if count not in self._by_count:
-            problem, work = replace(self.problem), -(-count // self.problem.lanes)
-            cycles = work * (costs.SCALAR_ENTRY * problem.nnz + costs.SCALAR_ROW * problem.rows)
-            plan = Plan("csr", max(1, min(problem.threads, int(cycles / SHARE_CYCLES))))
-            layout = row_layout(
-                problem, ManyVectors(count), problem.matrix.indices, plan.threads, work
-            )
-            shape = problem.rows * count, problem.cols * count
-            self._by_count[count] = replace(build(problem, plan, layout), shape=shape)
-        return self._by_count[count]
+        problem, work = replace(self.problem), -(-count // self.problem.lanes)
+        cycles = work * (costs.SCALAR_ENTRY * problem.nnz + costs.SCALAR_ROW * problem.rows)
+        plan = Plan("csr", max(1, min(problem.threads, int(cycles / SHARE_CYCLES))))
+        layout = row_layout(problem, ManyVectors(count), problem.matrix.indices, plan.threads, work)
+        shape = problem.rows * count, problem.cols * count
+        return replace(build(problem, plan, layout), shape=shape)
