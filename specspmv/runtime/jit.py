@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -31,6 +32,16 @@ _recent: OrderedDict[Code, None] = OrderedDict()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+
+@atexit.register
+def _wait_for_llvm() -> None:
+    """Exit destroys LLVM's tables, which would abort a daemon thread that is still compiling.
+
+    Keeping the lock would hang any later exit handler that joins such a thread.
+    """
+    with _lock:
+        pass
 
 
 class Routine(Protocol):
