@@ -1,0 +1,196 @@
+"""Other types, transposes, many vectors, min_plus and updates, each against its peer.
+
+python benchmarks/operations.py FILE_OR_FOLDER...
+
+Each figure is the peer's time over ours, except for `update`, which is our time in scipy
+multiplies. Both sides are timed in interleaved rounds, and every round's result is checked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+import specspmv
+from specspmv.analysis.problem import Problem
+from specspmv.benchmark import graphblas
+from specspmv.benchmark.race import Entrant, race
+from specspmv.ir.semiring import as_semiring
+from specspmv.reference import Reference
+from specspmv.runtime import target
+from specspmv.runtime.program import Array
+
+VECTORS = 8
+tune = partial(specspmv.tune, cache=False, progress=False)
+
+
+def reference_for(A: sp.csr_array, semiring: str = "plus_times") -> Reference:
+    return Reference(Problem(A, target.host(), semiring=as_semiring(semiring)))
+
+
+def with_values(A: sp.csr_array, data: Array) -> sp.csr_array:
+    return sp.csr_array((data, A.indices.copy(), A.indptr.copy()), shape=A.shape)
+
+
+def random_values(A: sp.csr_array) -> Array:
+    return np.random.default_rng(0).standard_normal(A.nnz)
+
+
+def lead(ours: Entrant, peers: list[Entrant], reference: Reference) -> float:
+    seconds = race([ours, *peers], reference)
+    return min(seconds[peer] for peer in peers) / seconds[ours]
+
+
+def matmul(name: str, A: Any, x: Array, scales: Array | float = 1.0) -> Entrant:
+    """`A @ x`, allocation included. Column j of `x` is the reference's, times `scales[j]`."""
+    return Entrant(name, "@", lambda: A @ x, lambda: (A @ x / scales).T)
+
+
+def lead_over_scipy(op: Any, A: Any, reference: Reference) -> float:
+    return lead(matmul("specspmv", op, reference.x), [matmul("scipy", A, reference.x)], reference)
+
+
+def float32(A: sp.csr_array) -> float | None:
+    if A.dtype.kind == "c" or abs(A.data).max() > np.finfo(np.float32).max:
+        return None
+    A = A.astype(np.float32)
+    return lead_over_scipy(tune(A), A, reference_for(A))
+
+
+def complex128(A: sp.csr_array) -> float | None:
+    if A.dtype.kind != "c":
+        A = with_values(A, A.data + 1j * random_values(A))
+    return lead_over_scipy(tune(A), A, reference_for(A))
+
+
+def complex_x(A: sp.csr_array) -> float | None:
+    if A.dtype.kind == "c":
+        return None
+    return lead_over_scipy(tune(A), A, reference_for(A.astype(complex)))
+
+
+def transposed(A: sp.csr_array) -> float | None:
+    return lead_over_scipy(tune(A).T, A.T, reference_for(A.T.tocsr()))
+
+
+def vectors(A: sp.csr_array) -> float | None:
+    reference, scales = reference_for(A), 2.0 ** np.arange(VECTORS)
+    X = reference.x[:, None] * scales
+    return lead(matmul("specspmv", tune(A), X, scales), [matmul("scipy", A, X, scales)], reference)
+
+
+def min_plus(A: sp.csr_array) -> float | None:
+    """Against GraphBLAS at its better thread count, less the cost of its Python call."""
+    if A.dtype.kind == "c" or not graphblas.is_installed():
+        return None
+    reference, op = reference_for(A, "min_plus"), tune(A, semiring="min_plus")
+    x, y = reference.x, np.empty(A.shape[0])
+    # Empty rows give infinity, and the check subtracts.
+    reference.expected = np.nan_to_num(reference.expected)
+    ours = Entrant("specspmv", "apply", partial(op.apply, x, y), lambda: np.nan_to_num(op @ x))
+    counts = sorted({1, target.default_threads()})
+    return lead(ours, [graphblas_min_plus(A, x, threads) for threads in counts], reference)
+
+
+def graphblas_min_plus(A: sp.csr_array, x: Array, threads: int) -> Entrant:
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or its workers spin into our turn
+    library = importlib.import_module("graphblas")
+
+    def prepared(A: sp.csr_array, x: Array) -> tuple[Any, Callable[[], object]]:
+        y, matrix = library.Vector(float, A.shape[0]), library.io.from_scipy_sparse(A)
+        return y, partial(y.update, matrix.mxv(library.Vector.from_dense(x), "min_plus"))
+
+    y, multiply = prepared(A, x)
+    return Entrant(
+        "graphblas",
+        f"threads={threads}",
+        multiply,
+        lambda: np.nan_to_num(y.to_dense(fill_value=np.inf)),
+        prepare=partial(library.ss.config.update, nthreads=threads),
+        bare_call=prepared(sp.csr_array([[1.0]]), x[:1])[1],
+    )
+
+
+def update(A: sp.csr_array) -> float | None:
+    """An update and the multiply after it, less a multiply alone."""
+    B, op = with_values(A, random_values(A).astype(A.dtype)), tune(A, values="changing")
+    reference = reference_for(B)
+    multiply = partial(op.apply, reference.x, np.empty(A.shape[0], A.dtype))
+
+    def step() -> Array:
+        op.update(B)
+        return multiply()
+
+    ours = Entrant("specspmv", "update", step, step, bare_call=multiply)
+    return 1 / lead(ours, [matmul("scipy", B, reference.x)], reference)
+
+
+class Work(NamedTuple):
+    """`measure` gives None for a matrix that the work does not apply to."""
+
+    measure: Callable[[sp.csr_array], float | None]
+    goal: float
+    unit: str = "× scipy"
+    is_cost: bool = False
+
+
+WORK = {
+    "float32": Work(float32, 3.5),
+    "complex128": Work(complex128, 3.5),
+    "complex-x": Work(complex_x, 3.5),
+    "transposed": Work(transposed, 3.5),
+    "vectors": Work(vectors, 3),
+    "min_plus": Work(min_plus, 2, "× graphblas"),
+    "update": Work(update, 10, " scipy multiplies", is_cost=True),
+}
+
+
+def matrices(places: list[Path], min_nnz: int, every: int) -> Iterator[tuple[str, sp.csr_array]]:
+    taken = 0
+    for place in places:
+        paths = sorted([*place.glob("*.mtx*"), *place.glob("*.npz")]) if place.is_dir() else [place]
+        for path in paths:
+            A = specspmv.read(path)
+            if A.nnz >= max(min_nnz, 1):
+                if taken % every == 0:
+                    yield path.name.split(".")[0], A.astype(np.promote_types(A.dtype, float))
+                taken += 1
+
+
+def summary(name: str, ratios: list[float]) -> str:
+    work, mean = WORK[name], geometric_mean(ratios)
+    met = mean <= work.goal if work.is_cost else mean >= work.goal
+    verdict = f"goal {work.goal}, {'met' if met else 'MISSED'}"
+    return f"{name:11}{mean:6.2f}{work.unit}, geometric mean of {len(ratios)}; {verdict}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("places", nargs="+", type=Path, help=".mtx* or .npz files, or folders")
+    parser.add_argument("--min-nnz", type=int, default=100_000, help="skip smaller matrices")
+    parser.add_argument("--every", type=int, default=1, help="of the rest, take one in so many")
+    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK), help="kinds of work")
+    options = parser.parse_args()
+    ratios: dict[str, list[float]] = {name: [] for name in options.only}
+    print(f"{'matrix':24}{'nonzeros':>10}", *(f"{name:>10}" for name in ratios))
+    for matrix, A in matrices(options.places, options.min_nnz, options.every):
+        print(f"{matrix:24}{A.nnz:10}", end="")
+        for name, found in ratios.items():
+            if (ratio := WORK[name].measure(A)) is not None:
+                found.append(ratio)
+            print(f"{'-':>11}" if ratio is None else f"{ratio:11.2f}", end="", flush=True)
+        print()
+    print("", *(summary(name, found) for name, found in ratios.items() if found), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
