@@ -4,14 +4,16 @@ op = specspmv.tune(A)
 y = op @ x
 """
 
+from importlib import import_module as _import_module
+
 from specspmv import methods as _methods
-from specspmv.analysis.summary import Analysis, analyze
 from specspmv.api import tune
 from specspmv.ir.semiring import Semiring
 from specspmv.matrix import gallery
 from specspmv.matrix.read import read
 from specspmv.operator.operator import Operator
 from specspmv.plan import NotApplicable, Plan
+from specspmv.selection.summary import Analysis, analyze
 
 METHODS = tuple(_methods.REGISTRY)
 
@@ -27,3 +29,10 @@ __all__ = [
     "read",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`specspmv.petsc` is imported on first use, because that starts MPI."""
+    if name == "petsc":
+        return _import_module("specspmv.petsc")
+    raise AttributeError(f"module 'specspmv' has no attribute {name!r}")

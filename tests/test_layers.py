@@ -11,7 +11,7 @@ from specspmv.methods import REGISTRY
 
 LAYERS = (
     *("matrix", "ir", "runtime", "analysis", "plan", "tuning", "kernels", "packing", "methods"),
-    *("product", "reference", "operator", "selection", "api", "benchmark", "cli"),
+    *("product", "reference", "operator", "selection", "api", "training", "petsc", "benchmark", "cli"),
 )
 ROOT = Path(specspmv.__file__).parent
 

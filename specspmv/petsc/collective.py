@@ -1,0 +1,41 @@
+"""Failing together. A rank that raised alone would leave the others waiting for its messages."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from petsc4py import PETSc
+
+
+@contextmanager
+def together(comm: PETSc.Comm) -> Iterator[None]:
+    """Run a block that sends no messages. If it fails anywhere, every rank raises.
+
+    All raise the error of the lowest rank that failed, so all take the same `except` clause.
+    """
+    if comm.size == 1:
+        yield
+        return
+    from mpi4py import MPI  # here, because PETSc can be built without MPI
+
+    ranks, own = comm.tompi4py(), None
+    try:
+        yield
+    except BaseException as error:
+        own = error
+    first = ranks.allreduce(comm.size if own is None else comm.rank, MPI.MIN)
+    if first == comm.size:
+        return
+    shared = ranks.bcast(_portable(own) if own is not None else None, first)
+    shared.add_note(f"raised on rank {first} of {comm.size}")
+    raise shared from own
+
+
+def _portable(error: BaseException) -> BaseException:
+    """A copy that other ranks can rebuild, or else the text of the error."""
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
