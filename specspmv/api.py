@@ -23,6 +23,7 @@ from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product
 from specspmv.runtime import target
 from specspmv.runtime.store import Store
+from specspmv.selection import model as models
 from specspmv.selection.search import EFFORTS
 from specspmv.selection.tuner import Tuner
 from specspmv.tuning import Tuning
@@ -34,24 +35,28 @@ def tune(
     A: Any,
     *,
     effort: str = "measure",
+    calls: int | None = None,
     method: str | Plan | None = None,
     threads: int | None = None,
     dtype: DTypeLike | None = None,
     values: str = "fixed",
     semiring: str | Semiring = "plus_times",
     cache: bool | str | os.PathLike[str] = True,
+    model: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Operator:
     """Analyse a matrix, generate kernels for it, and return the fastest as an operator.
 
     A: a scipy sparse array or matrix, a dense 2-D array, or a path that `read` opens.
-    effort: "measure" times the likeliest few candidates, "exhaustive" every viable one.
+    effort: "predict" times nothing, "measure" the likeliest few plans, "exhaustive" all viable.
+    calls: the multiplies to expect, so that no more is spent on set-up than they repay.
     method: a name in METHODS to search within, or a Plan to follow.
     threads: an upper bound; by default SPECSPMV_NUM_THREADS, OMP_NUM_THREADS or the usable cores.
     dtype: float32, float64, complex64 or complex128; by default the matrix's own.
     values: "changing" if `update` will follow, so that the plan does not depend on them.
     semiring: a name such as "min_plus", or a Semiring.
     cache: True for the user's cache folder (or SPECSPMV_CACHE_DIR), False, or a folder.
+    model: a file from `specspmv train`; by default the user's own, else the shipped one.
     progress: whether to show a progress bar; by default on a terminal, after a second.
     """
     _require("effort", effort, tuple(EFFORTS))
@@ -60,7 +65,14 @@ def tune(
         if not isinstance(method, str | Plan):
             raise TypeError(f"method must be a name or a Plan, not {method!r}")
         methods.named(method if isinstance(method, str) else method.method)
-    tuner = Tuner(effort, method, Store.open(cache), progress)
+    if calls is not None and not (_is_whole(calls) and calls >= 0):
+        raise ValueError(f"calls must be a whole number of multiplies, not {calls!r}")
+    trained = None if model is None else models.locate(model)
+    if trained:
+        models.load(trained)  # a bad file is refused now, even if this call has no use for it
+    tuner = Tuner(
+        effort, method, Store.open(cache), progress, None if calls is None else int(calls), trained
+    )
     context = target.current(), _bound(threads), as_semiring(semiring), values == "changing"
     start = perf_counter()
     problem = Problem(canonical(A, dtype), *context)
@@ -75,10 +87,16 @@ def _require(name: str, value: object, allowed: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
 
 
+def _is_whole(value: Any) -> bool:
+    """An integer, or a count written as 1e6."""
+    is_round = isinstance(value, float) and value.is_integer()
+    return (is_round or isinstance(value, numbers.Integral)) and not isinstance(value, bool)
+
+
 def _bound(threads: int | None) -> int:
     if threads is None:
         threads = target.default_threads()
-    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or threads < 1:
+    if isinstance(threads, float) or not _is_whole(threads) or threads < 1:
         raise ValueError(f"threads must be a positive integer, not {threads!r}")
     return min(int(threads), target.MAX_THREADS)
 
@@ -119,6 +137,7 @@ class _Request:
             "forced_method": method if isinstance(method, str) else None,
             "forced_plan": method.to_json() if isinstance(method, Plan) else None,
             "effort": self.tuner.effort,
+            "calls": self.tuner.calls,
             "threads": self.threads,
             "changing": problem.changing,
             "default_cache": self.default_cache,
@@ -139,7 +158,9 @@ def unpickle(saved: dict[str, Any]) -> Operator:
     problem = Problem(matrix, target.current(), *context)
     forced = Plan.from_json(saved["forced_plan"]) if saved["forced_plan"] else None
     method = _if_offered(forced or saved["forced_method"])
-    tuner = Tuner(saved["effort"], method, Store.open(saved["default_cache"]))
+    tuner = Tuner(
+        saved["effort"], method, Store.open(saved["default_cache"]), calls=saved.get("calls")
+    )
     request = _Request(tuner, saved["threads"], saved["default_cache"])
     follower = replace(tuner, method=_if_offered(Plan.from_json(saved["plan"])) or method)
     try:

@@ -8,6 +8,8 @@ from typing import Literal
 
 from specspmv.plan import Plan
 
+Source = Literal["measured", "predicted", "cache", "forced"]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -25,7 +27,7 @@ class Tuning:
     `multiply_seconds` and `scipy_seconds` are from when the plan was chosen, if it was timed.
     """
 
-    source: Literal["measured", "cache", "forced"]
+    source: Source
     seconds: float
     trials: tuple[Trial, ...] = ()
     multiply_seconds: float | None = None

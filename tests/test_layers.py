@@ -11,7 +11,8 @@ from specspmv.methods import REGISTRY
 
 LAYERS = (
     *("matrix", "ir", "runtime", "analysis", "plan", "tuning", "kernels", "packing", "methods"),
-    *("product", "reference", "operator", "selection", "api", "training", "petsc", "benchmark", "cli"),
+    *("product", "reference", "powers", "operator"),
+    *("selection", "api", "training", "petsc", "benchmark", "cli"),
 )
 ROOT = Path(specspmv.__file__).parent
 

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specspmv.analysis.distinct import mix
-from specspmv.analysis.problem import Problem
+from specspmv.analysis.problem import Problem, fact
 from specspmv.ir.builder import Builder
 from specspmv.ir.values import Value
 from specspmv.runtime.passes import compiled
 from specspmv.runtime.program import Array
 
 _DONE = 1 << 62
-SAMPLED_GROUPS = 256
+SAMPLED_GROUPS, SAMPLED_ENTRIES = 256, 50_000  # the sample stops at either
 
 
 class Sweep(NamedTuple):
@@ -48,6 +48,7 @@ class Survey(NamedTuple):
     digests: Array
 
 
+@fact
 def group_entries(problem: Problem) -> Array:
     """The number of entries in each whole group of rows."""
     return np.diff(problem.matrix.indptr[:: problem.lanes])
@@ -62,12 +63,14 @@ def survey(problem: Problem, sweep: Sweep, groups: Array, limits: Array) -> Surv
     return found
 
 
+@fact
 def sample(problem: Problem) -> Array:
     """Groups scattered over the matrix, but in step with no grid that it may come from."""
     count = problem.rows // problem.lanes
-    if count <= SAMPLED_GROUPS:
+    wanted = min(SAMPLED_GROUPS, max(8, count * SAMPLED_ENTRIES // max(problem.nnz, 1)))
+    if count <= wanted:
         return np.arange(count)
-    return np.sort((np.arange(SAMPLED_GROUPS) * 0.6180339887 % 1 * count).astype(np.int64))
+    return np.sort((np.arange(wanted) * 0.6180339887 % 1 * count).astype(np.int64))
 
 
 def trace(problem: Problem, sweep: Sweep, groups: Array, steps: int) -> tuple[Array, Array, Array]:

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from specspmv.cli import analyze, bench, cache, output, source, tune
+from specspmv.cli import analyze, bench, cache, output, source, train, tune
 
-COMMANDS = (tune, analyze, source, bench, cache)
+COMMANDS = (tune, analyze, source, bench, train, cache)
 
 # How the library refuses an input. Anything else is a bug, and keeps its traceback.
 _REFUSALS = (OSError, ValueError, TypeError, MemoryError)

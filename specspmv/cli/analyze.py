@@ -1,4 +1,4 @@
-"""Count a matrix's row lengths, stencils, block patterns and distinct values."""
+"""Count a matrix's row lengths, stencils, block patterns and values, and predict its method."""
 
 from __future__ import annotations
 
@@ -11,14 +11,19 @@ from specspmv.cli import options, output
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_file(parser)
+    options.add_model(parser)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    counts = asdict(specspmv.analyze(arguments.file))
+    counts = asdict(specspmv.analyze(arguments.file, model=arguments.model))
     if arguments.json:
         output.print_json({"file": arguments.file, **counts})
     else:
-        rows = [(name.replace("_", " "), f"{count:,}") for name, count in counts.items()]
+        del counts["features"]
+        rows = [
+            (name.replace("_", " "), found if isinstance(found, str) else f"{found:,}")
+            for name, found in counts.items()
+        ]
         output.print_columns(rows, "<>")
     return 0

@@ -32,6 +32,12 @@ def add_cache_folder(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="FILE", help="from `train` (default: your own, else the shipped one)"
+    )
+
+
 def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--effort",
@@ -42,7 +48,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads",
         metavar="N",
-        type=_count,
+        type=count,
         help="use at most N (default: SPECSPMV_NUM_THREADS, OMP_NUM_THREADS or the usable cores)",
     )
 
@@ -57,6 +63,10 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
         help="search only within one of: %(choices)s",
     )
     add_search(parser)
+    parser.add_argument(
+        "--calls", metavar="N", type=count, help="spend on set-up only what N multiplies repay"
+    )
+    add_model(parser)
     parser.add_argument(
         "--dtype",
         metavar="TYPE",
@@ -83,6 +93,8 @@ def tuned(arguments: argparse.Namespace) -> specspmv.Operator:
     return specspmv.tune(
         matrix,
         effort=arguments.effort,
+        calls=arguments.calls,
+        model=arguments.model,
         method=arguments.method,
         threads=arguments.threads,
         semiring=arguments.semiring,
@@ -91,7 +103,7 @@ def tuned(arguments: argparse.Namespace) -> specspmv.Operator:
     )
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
     return int(text)

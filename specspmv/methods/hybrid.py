@@ -93,7 +93,12 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outloo
     ]
     if not common:
         return Outlook([], 1.0, 0.0)
-    return Outlook(common, after.sum() / before.sum(), np.mean(choice >= 0))
+    return Outlook(common, after.sum() / before.sum(), float(np.mean(choice >= 0)))
+
+
+@fact
+def _unswept_cycles(problem: Problem, stacked: bool) -> float:
+    return float(_row_cycles(problem, slice(None), costs.weight(problem), stacked).sum())
 
 
 def _sweeps(problem: Problem, plan: Plan) -> list[Sweep]:
@@ -144,7 +149,7 @@ class Hybrid(Method):
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         sweeps, saving, _ = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
-        cycles = _row_cycles(problem, slice(None), costs.weight(problem), plan["stacked"]).sum()
+        cycles = _unswept_cycles(problem, plan["stacked"])
         return Estimate.of(problem, 0.85 * saving * cycles, loops=5 + len(sweeps))
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:

@@ -60,6 +60,23 @@ def contend(calls: Mapping[Key, Call], deadline: float = math.inf) -> dict[Key, 
     return {key: Result(min(own), _ratio(own, times[leader])) for key, own in times.items()}
 
 
+def compare(calls: Mapping[Key, Call]) -> dict[Key, Result]:
+    """Each rival's slowdown from the first, which is timed again every few turns."""
+    first, *others = calls
+    times: dict[Key, list[float]] = {key: [] for key in calls}
+    ratios: dict[Key, list[float]] = {key: [] for key in others}
+    for done in range(1, max(MARGINS) + 1):
+        for position, key in enumerate(others or [first]):
+            if position % 3 == 0:
+                times[first].append(turn(calls[first]))
+            if others and (done <= 3 or median(ratios[key]) < 1.5):
+                times[key].append(turn(calls[key]))
+                ratios[key].append(times[key][-1] / times[first][-1])
+        if done == SLOW_ROUNDS and min(times[first]) > SLOW_CALL_SECONDS:
+            break
+    return {key: Result(min(times[key]), median(ratios.get(key, [1.0]))) for key in calls}
+
+
 def race(calls: Mapping[Key, Call], rounds: int = 7) -> dict[Key, float]:
     """Each rival's best seconds for a call, with none dropped: for reports."""
     turns = [{key: turn(call) for key, call in calls.items()} for _ in range(rounds)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from specspmv import methods
-from specspmv.analysis.problem import Problem
+from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.values import COUNTED_VALUES, kind
 from specspmv.methods.method import Estimate, Method, Settings
 from specspmv.packing import costs
@@ -16,9 +16,14 @@ from specspmv.runtime.target import cache_bytes, host
 # A thread needs this much work, in seconds, to have a chance of repaying the hand-over;
 # and with this much it is sure to.
 SHARE_SECONDS, SAFE_SHARE_SECONDS = 0.4e-6, 40e-6
-LIKELY_SHARE_SECONDS = 2e-6
+LIKELY_SHARE_SECONDS = 1e-6
+# Only so many methods are varied, and only if estimated within this factor of the best.
+VARIED_METHODS, VARIED_SPREAD = 2, 1.4
+# A plan is not viable if it takes longer to build than these seconds plus these multiplies.
+BUILD_SECONDS, BUILD_MULTIPLIES = 0.6, 1000
 
 
+@fact
 def estimate(problem: Problem, plan: Plan) -> Estimate:
     return methods.named(plan.method).estimate(problem, plan)
 
@@ -27,15 +32,36 @@ def threads_for(problem: Problem, seconds: float) -> int:
     return max(1, min(problem.threads, int(seconds / LIKELY_SHARE_SECONDS)))
 
 
-def ranked(problem: Problem, chosen: Iterable[Method]) -> list[tuple[Plan, Estimate]]:
-    """The methods' candidates, likeliest first, all on the same number of threads."""
+def first_guesses(problem: Problem, chosen: Iterable[Method]) -> list[Plan]:
+    """The methods' candidates by their own estimates, all on the same number of threads."""
     threads = threads_for(problem, costs.all_listed(problem) * costs.SECONDS)
     plans = [
         method.complete(Plan(method.name, threads, **_shared(problem, method) | settings))
         for method in chosen
         for settings in method.candidates(problem)
     ]
-    return sorted(((plan, estimate(problem, plan)) for plan in plans), key=lambda pair: pair[1])
+    return sorted(plans, key=lambda plan: estimate(problem, plan))
+
+
+def viable(problem: Problem, chosen: Iterable[Method]) -> dict[Plan, Estimate]:
+    """The first guesses, and each single change to those of the likeliest methods."""
+    guesses = {plan: estimate(problem, plan) for plan in first_guesses(problem, chosen)}
+    affordable = {plan: e for plan, e in guesses.items() if e.build < _build_limit(problem)}
+    plans = dict(affordable or guesses)
+    leaders = list({plan.method: plan for plan in reversed(plans)}.values())
+    leaders.sort(key=plans.__getitem__)
+    for leader in leaders[:VARIED_METHODS]:
+        seconds = plans[leader].multiply
+        if seconds <= VARIED_SPREAD * plans[leaders[0]].multiply:
+            counts = thread_counts(problem, leader, seconds / leader.threads)
+            for change in (*({"threads": count} for count in counts), *variations(problem, leader)):
+                if (plan := leader.replace(**change)) not in plans:
+                    plans[plan] = estimate(problem, plan)
+    return plans
+
+
+def _build_limit(problem: Problem) -> float:
+    return BUILD_SECONDS + BUILD_MULTIPLIES * costs.all_listed(problem) * costs.SECONDS
 
 
 def _shared(problem: Problem, method: Method) -> Settings:
@@ -66,7 +92,8 @@ def variations(problem: Problem, plan: Plan) -> Iterator[Settings]:
     method = methods.named(plan.method)
     changes: list[Settings] = []
     if problem.nbytes > cache_bytes(2):
-        changes += [{"prefetch": distance} for distance in (0, 64, 16)]
+        far = problem.nbytes > 4 * problem.threads * cache_bytes(2)
+        changes += [{"prefetch": distance} for distance in ((0, 64, 16) if far else (0, 16))]
         changes += [{"alternate": not plan.parameters.get("alternate")}]
     changes += [{"values": policy} for policy in _value_policies(problem)]
     changes += method.variations(problem, plan)

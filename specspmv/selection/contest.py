@@ -23,7 +23,7 @@ from specspmv.tuning import Trial
 
 HEAT_BYTES = 48 << 20  # of CSR, over all the challengers of a heat
 MARGIN = 1.015  # a challenger must be this much faster, or noise would pick the winner
-# Threads that a busy moment has put on one core merely tie with fewer: that is no reason to drop them.
+# Threads that a busy moment has put on one core merely tie with fewer, which must not drop them.
 FEWER_THREADS_MARGIN = 1.12
 
 
@@ -32,32 +32,46 @@ class Entrant:
     layout: Layout
     product: Product
 
-    @property
-    def likeness(self) -> object:
-        """Equal for plans whose differences come to nothing on this matrix."""
-        product, settings = self.product, self.product.plan.parameters
-        parts = [
-            (product.kernel(part, np.dtype(float)), part.bounds.tobytes())
-            for group in product.phases
-            for part in group
-        ]
-        return product.plan.threads, settings.get("alternate", False), product.nbytes, *parts
+
+def likeness(product: Product) -> object:
+    """Equal for plans whose differences come to nothing on this matrix."""
+    parts = [
+        (product.kernel(part, np.dtype(float)), part.bounds.tobytes())
+        for group in product.phases
+        for part in group
+    ]
+    alternates = product.plan.parameters.get("alternate", False)
+    return product.plan.threads, alternates, product.nbytes, *parts
 
 
 class Contest:
-    def __init__(self, problem: Problem, announce: Callable[[Plan], None]) -> None:
-        self.problem, self.announce = problem, announce
+    def __init__(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> None:
+        self.problem, self.start, self.announce = problem, start, announce
         self.reference = Reference(problem)
         self.trials: dict[Plan, Trial] = {}
         self.leader: Entrant | None = None
-        self.refusal: NotApplicable | None = None
+        self.refusal = NotApplicable("no plan applies to this matrix")
         self._tried: set[object] = set()
         self._x, self._y = self.reference.x.copy(), np.empty_like(self.reference.expected)
-        self.scipy_seconds = timing.turn(lambda: problem.matrix @ self._x)
+        self.scipy_seconds = timing.turn(self._scipy)
 
     @property
     def best(self) -> Trial | None:
         return self.trials[self.leader.product.plan] if self.leader else None
+
+    @property
+    def elapsed(self) -> float:
+        return perf_counter() - self.start
+
+    def outcome(self) -> tuple[Product, tuple[float, float]]:
+        """The winner, with the seconds that it and scipy take when timed side by side."""
+        if self.leader is None:
+            raise self.refusal
+        calls = {"ours": self._multiply(self.leader), "scipy": self._scipy}
+        seconds = timing.race(
+            calls, rounds=2 if self.scipy_seconds > timing.SLOW_CALL_SECONDS else 5
+        )
+        return self.leader.product, (seconds["ours"], seconds["scipy"])
 
     def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None:
         """Time `plans` beside the leader.
@@ -86,9 +100,9 @@ class Contest:
         except NotApplicable as refusal:
             self.refusal = refusal
             return None
-        if (likeness := entrant.likeness) in self._tried:
+        if (like := likeness(entrant.product)) in self._tried:
             return None
-        self._tried.add(likeness)
+        self._tried.add(like)
         self.reference.check(entrant.product)
         self.trials[plan] = Trial(plan, float("inf"), perf_counter() - start)
         return entrant
@@ -107,10 +121,7 @@ class Contest:
 
     def _race(self, heat: list[Entrant], rewrites_x: bool) -> None:
         entrants = {e.product.plan: e for e in ([self.leader] if self.leader else []) + heat}
-        calls: dict[Plan, timing.Call] = {
-            plan: partial(entrant.product.run(self._x.dtype), self._x, self._y)
-            for plan, entrant in entrants.items()
-        }
+        calls = {plan: self._multiply(entrant) for plan, entrant in entrants.items()}
         results = timing.contend(calls)
         for plan, result in results.items():
             trial = self.trials[plan]
@@ -120,6 +131,12 @@ class Contest:
             results = timing.contend({p: partial(self._after_writing, c) for p, c in calls.items()})
             scores = {plan: (scores[plan] * results[plan].slowdown) ** 0.5 for plan in scores}
         self.leader = entrants[min(scores, key=lambda plan: scores[plan] * self._handicap(plan))]
+
+    def _multiply(self, entrant: Entrant) -> timing.Call:
+        return partial(entrant.product.run(self._x.dtype), self._x, self._y)
+
+    def _scipy(self) -> object:
+        return self.problem.matrix @ self._x
 
     def _handicap(self, plan: Plan) -> float:
         if self.leader is None or plan == self.leader.product.plan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -14,13 +14,16 @@ from specspmv.analysis.values import is_symmetric, kind
 from specspmv.plan import Plan
 from specspmv.runtime.store import Store
 from specspmv.selection.search import EFFORTS
+from specspmv.tuning import Tuning
+
+_TIMES = ("multiply_seconds", "scipy_seconds")
 
 
 class Decision(NamedTuple):
+    """`times` has those fields of the Tuning that outlast it; none if the plan was not timed."""
+
     plan: Plan
-    effort: str
-    multiply_seconds: float
-    scipy_seconds: float
+    times: dict[str, Any]
 
 
 def key(problem: Problem, method: str | None) -> str:
@@ -39,13 +42,16 @@ def recall(store: Store, key: str, effort: str) -> Decision | None:
         return None
     try:
         text, made_with, *times = json.loads(entry)
-        decision, efforts = Decision(Plan.from_json(text), made_with, *times), list(EFFORTS)
-        methods.named(decision.plan.method)
+        plan, efforts = Plan.from_json(text), list(EFFORTS)
+        methods.named(plan.method)
+        named = dict(zip(_TIMES, times, strict=True)) if times else {}
         is_sound = all(0 < seconds < math.inf for seconds in times)
-        return decision if is_sound and efforts.index(made_with) >= efforts.index(effort) else None
+        serves = is_sound and efforts.index(made_with) >= efforts.index(effort)
+        return Decision(plan, named) if serves else None
     except (ValueError, TypeError, RecursionError):  # not an entry of ours: search again
         return None
 
 
-def remember(store: Store, key: str, decision: Decision) -> None:
-    store.put("decision", key, json.dumps([decision.plan.to_json(), *decision[1:]]).encode())
+def remember(store: Store, key: str, plan: Plan, effort: str, tuning: Tuning) -> None:
+    times = [seconds for name in _TIMES if (seconds := getattr(tuning, name))]
+    store.put("decision", key, json.dumps([plan.to_json(), effort, *times]).encode())

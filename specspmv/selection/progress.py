@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 1.0
 
 
 @contextmanager
-def progress(wanted: bool | None) -> Iterator[Callable[[str], None]]:
+def progress(wanted: bool | None, total: int | None = None) -> Iterator[Callable[[str], None]]:
     """A function to call with each step. If `wanted` is None: on a terminal, after a second."""
     if wanted is False or (wanted is None and not (sys.stderr and sys.stderr.isatty())):
         yield lambda step: None
@@ -20,12 +20,15 @@ def progress(wanted: bool | None) -> Iterator[Callable[[str], None]]:
     from rich.console import Console
 
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
-    counter = bars.TextColumn("{task.completed} tried"), bars.TimeElapsedColumn()
+    counter = (
+        bars.TextColumn("{task.completed}" + (f" of {total}" if total else " tried")),
+        bars.TimeElapsedColumn(),
+    )
     # Redrawn only between steps: a drawing thread would disturb the timings.
     bar = bars.Progress(
         *columns, *counter, console=Console(stderr=True), auto_refresh=False, transient=not wanted
     )
-    task = bar.add_task("", total=None)
+    task = bar.add_task("", total=total)
     due = perf_counter() + (0 if wanted else PATIENCE_SECONDS)
     with ExitStack() as stack:
 

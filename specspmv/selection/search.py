@@ -1,24 +1,21 @@
-"""The search: time the likeliest candidates, then vary the winner one parameter at a time.
+"""The search: time the likeliest plans, then vary the winner one parameter at a time.
 
-It knows no method. Efforts differ only in how much of the same search they allow.
+It knows no method, no matrix and no clock. Efforts differ only in how much of it they allow.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from time import perf_counter
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from specspmv.analysis.problem import Problem
-from specspmv.methods.method import Estimate, Method
+from specspmv.methods.method import Estimate
 from specspmv.plan import Plan
-from specspmv.selection import candidates
 from specspmv.tuning import Trial
 
 
 class Effort(NamedTuple):
-    """At most `most` candidates, estimated within `spread` of the best.
+    """The first heat has at most `most` plans; none is expected to be over `spread` slower.
 
     No build starts that would end after `seconds` plus `multiplies` of scipy's.
     """
@@ -32,67 +29,90 @@ class Effort(NamedTuple):
 
 # In rising order: a decision that was made with one effort serves those before it.
 EFFORTS = {
-    "measure": Effort(most=4, spread=1.35, seconds=0.72, multiplies=220, passes=1),
+    "predict": Effort(most=0, spread=1, seconds=0, multiplies=0, passes=0),
+    "measure": Effort(most=5, spread=1.25, seconds=0.68, multiplies=210, passes=1),
     "exhaustive": Effort(most=math.inf, spread=math.inf, seconds=120, multiplies=20_000, passes=2),
 }
-CALL_SECONDS = 0.15e-6  # what any plan takes; it puts the estimates of tiny matrices close together
+FIRST_HEAT = 0.6  # the share of the budget that it may take
+PER_METHOD = 3  # plans in a limited first heat, so that it leaves room for another method
+
+
+class Space(Protocol):
+    @property
+    def expected(self) -> Mapping[Plan, Estimate]: ...
+
+    def variations(self, plan: Plan) -> Sequence[Mapping[str, Any]]: ...
+
+    def thread_counts(self, plan: Plan, seconds: float) -> Sequence[int]: ...
 
 
 class Runner(Protocol):
-    """What a search needs of whatever times its plans."""
-
-    scipy_seconds: float
+    """Whatever times plans: a contest on the real matrix, or a replay of recorded times."""
 
     @property
     def best(self) -> Trial | None: ...
 
+    @property
+    def elapsed(self) -> float: ...
+
     def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None: ...
 
 
-def search(
-    problem: Problem,
-    chosen: Iterable[Method],
-    effort: Effort,
-    runner: Runner,
-    elapsed: Callable[[], float],
-) -> None:
-    """Leave the best plan that the effort can find as the runner's best."""
-    budget = effort.seconds + effort.multiplies * runner.scipy_seconds
-    ranked = candidates.ranked(problem, chosen)
-    runner.challenge(_likeliest(ranked, effort, (budget - elapsed()) * 0.5))
-    for plan, _ in ranked:  # if none of the likeliest applies
+def ranking(expected: Mapping[Plan, Estimate], calls: float = math.inf) -> list[Plan]:
+    """The plans by the time for one multiply, with its part of the build if `calls` are few."""
+    return sorted(expected, key=lambda p: expected[p].multiply + expected[p].build / max(calls, 1))
+
+
+def search(space: Space, effort: Effort, runner: Runner, budget: float) -> None:
+    """Leave the best plan that `budget` seconds can find as the runner's best."""
+    runner.challenge(_first_heat(space.expected, effort, (budget - runner.elapsed) * FIRST_HEAT))
+    for plan in ranking(space.expected):  # if none of those applies
         if runner.best is None:
             runner.challenge([plan])
     slowest = 0.0
 
     def attempt(plans: Sequence[Plan], rewrites_x: bool = False) -> None:
         nonlocal slowest
-        start = perf_counter()
-        runner.challenge(plans, rewrites_x)
-        slowest = max(slowest, perf_counter() - start)
+        if (start := runner.elapsed) + slowest < budget:
+            runner.challenge(plans, rewrites_x)
+            slowest = max(slowest, runner.elapsed - start)
 
     for _ in range(effort.passes):
         if (best := runner.best) is None:
             return
-        slowest = max(slowest, best.build_seconds / 2)
-        counts = candidates.thread_counts(problem, best.plan, best.seconds)
-        if elapsed() + slowest < budget:
-            attempt([best.plan.replace(threads=count) for count in counts], rewrites_x=True)
-        for change in candidates.variations(problem, best.plan):
-            if runner.best and elapsed() + slowest < budget:
+        slowest = max(slowest, best.build_seconds)
+        counts = space.thread_counts(best.plan, best.seconds)
+        attempt([best.plan.replace(threads=count) for count in counts], rewrites_x=True)
+        outlook = _outlook(space, best.plan)
+        for change, slowdown in sorted(outlook, key=lambda pair: pair[1]):
+            if slowdown <= effort.spread and runner.best:
                 attempt([runner.best.plan.replace(**change)])
 
 
-def _likeliest(ranked: list[tuple[Plan, Estimate]], effort: Effort, allowance: float) -> list[Plan]:
-    """The best-ranked candidates whose builds fit in the allowance; else the quickest to build."""
-    affordable = [pair for pair in ranked if pair[1].build <= allowance]
-    if not affordable:
-        return [plan for plan, _ in sorted(ranked, key=lambda pair: pair[1].build)[:1]]
-    plans: list[Plan] = []
-    limit = effort.spread * (affordable[0][1].multiply + CALL_SECONDS)
-    for plan, estimate in affordable:
-        promising = estimate.multiply + CALL_SECONDS <= limit
-        if promising and len(plans) < effort.most and estimate.build <= allowance:
+def _first_heat(expected: Mapping[Plan, Estimate], effort: Effort, allowance: float) -> list[Plan]:
+    """The best-ranked plans whose builds fit in the allowance, or else just the first."""
+    first, *others = ranking(expected)
+    plans, limit = [first], effort.spread * expected[first].multiply
+    allowance -= expected[first].build
+    for plan in others:
+        relatives = sum(plan.method == other.method for other in plans)
+        cost = expected[plan].build / (2 if relatives else 1)  # they have loops in common
+        has_room = len(plans) < effort.most and (relatives < PER_METHOD or effort.most == math.inf)
+        if has_room and expected[plan].multiply <= limit and cost <= allowance:
             plans.append(plan)
-            allowance -= estimate.build
+            allowance -= cost
     return plans
+
+
+def _outlook(space: Space, plan: Plan) -> list[tuple[Mapping[str, Any], float]]:
+    """Each variation, with the slowdown that is expected of it on its method's first guess."""
+    expected = space.expected
+    guess = next(other for other in expected if other.method == plan.method)
+    return [
+        (
+            change,
+            expected.get(guess.replace(**change), expected[guess]).multiply
+            / expected[guess].multiply,
+        )
+        for change in space.variations(plan)
+    ]

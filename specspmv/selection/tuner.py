@@ -1,9 +1,12 @@
-"""From a problem to a checked product: by a given plan, a remembered decision, or a search."""
+"""From a problem to a checked product: by a given plan, a memory, a prediction or a search."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from time import perf_counter
 
 from specspmv import methods
@@ -12,42 +15,55 @@ from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product, build, pack
 from specspmv.reference import Reference
 from specspmv.runtime.store import Store, using
-from specspmv.selection import decisions
+from specspmv.selection import decisions, model, payback
 from specspmv.selection.contest import Contest
 from specspmv.selection.progress import progress
-from specspmv.selection.search import EFFORTS, search
-from specspmv.tuning import Tuning
+from specspmv.selection.search import EFFORTS, ranking, search
+from specspmv.selection.space import Forecast
+from specspmv.tuning import Source, Tuning
+
+Choice = tuple[Product, Tuning]
 
 
 @dataclass(frozen=True)
 class Tuner:
+    """`model` is None for the user's own if there is one, else the shipped one."""
+
     effort: str
     method: str | Plan | None
     store: Store | None
     progress: bool | None = None
+    calls: int | None = None
+    model: Path | None = None
 
-    def choose(self, problem: Problem, start: float) -> tuple[Product, Tuning]:
+    def choose(self, problem: Problem, start: float) -> Choice:
         """`start` is when the user began to wait, by `perf_counter`."""
         with using(self.store):
             if isinstance(self.method, Plan):
-                return _follow(problem, self.method), Tuning("forced", perf_counter() - start)
+                return self._follow(problem, [self.method], "forced", start)
+            if self.calls is not None and not self.method:
+                if not payback.repays_analysis(problem, self.calls):
+                    return self._follow(problem, [payback.plain(problem)], "predicted", start)
             if self.store is None:
-                return self._search(problem, start)
+                return self._decide(problem, start)
             key = decisions.key(problem, self.method)
-            if known := decisions.recall(self.store, key, self.effort):
+            guessed = key + repr((model.identity(model.locate(self.model)), self.calls))
+            known = decisions.recall(
+                self.store, key, self.effort if self.calls is None else "predict"
+            )
+            if known := known or decisions.recall(self.store, guessed, self.effort):
                 with suppress(NotApplicable):
-                    product = _follow(problem, known.plan)
-                    source = "forced" if self.method else "cache"
-                    return product, Tuning(source, perf_counter() - start, (), *known[2:])  # type: ignore[arg-type]
-            product, tuning = self._search(problem, start)
-            assert tuning.multiply_seconds is not None and tuning.scipy_seconds is not None
-            times = tuning.multiply_seconds, tuning.scipy_seconds
+                    product, tuning = self._follow(problem, [known.plan], "cache", start)
+                    return product, replace(tuning, **known.times)
+            product, tuning = self._decide(problem, start)
+            # What the model or a count of calls has decided must not pass for a full search.
+            is_lasting = self.effort != "predict" and self.calls is None
             decisions.remember(
-                self.store, key, decisions.Decision(product.plan, self.effort, *times)
+                self.store, key if is_lasting else guessed, product.plan, self.effort, tuning
             )
             return product, tuning
 
-    def replan(self, problem: Problem) -> tuple[Product, Tuning]:
+    def replan(self, problem: Problem) -> Choice:
         """For a transpose or new values: as much of what the user asked for as still applies."""
         try:
             return self.choose(problem, perf_counter())
@@ -57,25 +73,43 @@ class Tuner:
         looser = self.method.method if isinstance(self.method, Plan) else None
         return replace(self, method=looser).replan(problem)
 
-    def _search(self, problem: Problem, start: float) -> tuple[Product, Tuning]:
+    def _decide(self, problem: Problem, start: float) -> Choice:
         chosen = [methods.named(str(self.method))] if self.method else methods.REGISTRY.values()
+        forecast = Forecast(problem, chosen, model.load(model.locate(self.model)))
+        plans = ranking(forecast.expected, math.inf if self.calls is None else self.calls)
+        if not plans:
+            raise NotApplicable(f"{self.method} has no plan for this matrix")
+        multiply, first_build = forecast.expected[plans[0]]
+        repaid = math.inf if self.calls is None else payback.search_seconds(self.calls, multiply)
+        if self.effort == "predict" or repaid < 2 * first_build:
+            return self._follow(problem, plans, "predicted", start)
+        return self._search(problem, forecast, start, first_build + repaid)
+
+    def _search(self, problem: Problem, forecast: Forecast, start: float, limit: float) -> Choice:
+        effort = EFFORTS[self.effort]
         with progress(self.progress) as advance:
-            contest = Contest(problem, lambda plan: advance(f"tuning: {plan.method}"))
-            search(problem, chosen, EFFORTS[self.effort], contest, lambda: perf_counter() - start)
-        if contest.leader is None or contest.best is None:
-            raise contest.refusal or NotApplicable(f"{self.method} has no plan for this matrix")
-        return contest.leader.product, Tuning(
-            "forced" if self.method else "measured",
-            perf_counter() - start,
-            tuple(contest.trials.values()),
-            contest.best.seconds,
-            contest.scipy_seconds,
-        )
+            contest = Contest(problem, start, lambda plan: advance(f"tuning: {plan.method}"))
+            budget = effort.seconds + effort.multiplies * contest.scipy_seconds
+            search(forecast, effort, contest, min(budget, limit))
+        product, times = contest.outcome()
+        trials = tuple(contest.trials.values())
+        return product, Tuning(self._source("measured"), perf_counter() - start, trials, *times)
 
+    def _follow(
+        self, problem: Problem, plans: Iterable[Plan], source: Source, start: float
+    ) -> Choice:
+        """The first of the plans that applies."""
+        for plan in plans:
+            try:
+                plan = methods.named(plan.method).complete(plan)
+                plan = plan.replace(threads=min(plan.threads, problem.threads))
+                product = build(problem, plan, pack(problem, plan))
+            except NotApplicable as reason:
+                refusal = reason
+            else:
+                Reference(problem).check(product)
+                return product, Tuning(self._source(source), perf_counter() - start)
+        raise refusal
 
-def _follow(problem: Problem, plan: Plan) -> Product:
-    plan = methods.named(plan.method).complete(plan)
-    plan = plan.replace(threads=min(plan.threads, problem.threads))
-    product = build(problem, plan, pack(problem, plan))
-    Reference(problem).check(product)
-    return product
+    def _source(self, source: Source) -> Source:
+        return "forced" if self.method else source

@@ -1,17 +1,23 @@
-"""The public summary of a matrix: exact counts of what the classic methods specialise on."""
+"""The public summary of a matrix: what the methods specialise on, and which should win."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from specspmv import methods
 from specspmv.analysis.blocks import blocks
 from specspmv.analysis.distinct import distinct_lists
 from specspmv.analysis.problem import Problem
 from specspmv.matrix.canonical import canonical
-from specspmv.runtime.target import host
+from specspmv.runtime import target
+from specspmv.selection.features import features
+from specspmv.selection.model import load, locate
+from specspmv.selection.search import ranking
+from specspmv.selection.space import Forecast
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,21 @@ class Analysis:
     """Distinct occupancy masks among the non-empty 4×4 blocks of the aligned grid."""
     distinct_values: int
     """Distinct values among the stored entries."""
+    predicted_method: str
+    """The method that the model expects to win on this machine."""
+    rule_method: str
+    """The classic rule's pick, for comparison."""
+    features: dict[str, float] = field(repr=False, hash=False)
+    """What the model sees of the matrix: capped counts and sampled shares."""
 
 
-def analyze(A: Any) -> Analysis:
+def analyze(A: Any, *, model: str | os.PathLike[str] | None = None) -> Analysis:
     """Count the row lengths, stencils, block patterns and values of anything `tune` accepts."""
-    problem = Problem(canonical(A), host())
+    trained = load(locate(model))
+    problem = Problem(
+        canonical(A), target.current(), min(target.default_threads(), target.MAX_THREADS)
+    )
+    expected = Forecast(problem, methods.REGISTRY.values(), trained).expected
     matrix, lengths = problem.matrix, problem.lengths
     offsets = matrix.indices - np.repeat(np.arange(problem.rows, dtype=lengths.dtype), lengths)
     return Analysis(
@@ -44,4 +60,7 @@ def analyze(A: Any) -> Analysis:
         stencils=len(distinct_lists(offsets, matrix.indptr).firsts) - int((lengths == 0).any()),
         patterns=int(np.count_nonzero(np.bincount(blocks(problem, 4, 4).masks))),
         distinct_values=len(np.unique(matrix.data)),
+        predicted_method=ranking(expected)[0].method,
+        rule_method=trained.rule.pick(features(problem), {plan.method for plan in expected}),
+        features=features(problem),
     )

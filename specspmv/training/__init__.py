@@ -1,0 +1,1 @@
+"""Measuring plans on a set of matrices, and fitting a model to the records."""

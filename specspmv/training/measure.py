@@ -1,0 +1,102 @@
+"""Measuring every viable plan on one matrix, or as many as there is time for."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from specspmv import methods
+from specspmv.analysis.problem import Problem
+from specspmv.methods.method import Estimate
+from specspmv.plan import NotApplicable, Plan
+from specspmv.product import Product, build, pack
+from specspmv.reference import Reference
+from specspmv.runtime import jit, timing
+from specspmv.selection import candidates
+from specspmv.selection.contest import HEAT_BYTES, likeness
+from specspmv.training.records import Timed
+
+
+class Measurer:
+    """Remembers what each loop took to compile, so that a build costs the same in any order."""
+
+    def __init__(self) -> None:
+        self._compile_seconds: dict[int, float] = {}
+
+    def measure(
+        self, problem: Problem, deadline: float = math.inf
+    ) -> tuple[dict[Plan, Timed], float]:
+        """The plans' times, and scipy's. Past the deadline, the plans not yet built are left out.
+
+        Every heat includes the first plan, and times are scaled by how they compare with it: so
+        they stay comparable although the machine's speed drifts between heats.
+        """
+        estimates, reference = (
+            candidates.viable(problem, methods.REGISTRY.values()),
+            Reference(problem),
+        )
+        x, y = reference.x, np.empty_like(reference.expected)
+        twins: dict[Plan, Plan] = {}
+        builds: dict[Plan, float] = {}
+        products = self._products(problem, _sampling_order(estimates), reference, twins, builds)
+        first = next(products)
+        slowdowns, seconds = {first.plan: 1.0}, math.inf
+        size = max(1, 2 * HEAT_BYTES // problem.nbytes)
+        while True:
+            heat = [first]
+            while len(heat) <= size and perf_counter() < deadline and (new := next(products, None)):
+                heat.append(new)
+            results = timing.compare({p.plan: partial(p.run(x.dtype), x, y) for p in heat})
+            seconds = min(seconds, results[first.plan].seconds)
+            slowdowns |= {plan: result.slowdown for plan, result in results.items()}
+            if len(heat) <= size:
+                break
+        timed = {
+            plan: Timed(estimates[plan], Estimate(seconds * slowdowns[twin], builds[plan]))
+            for plan, twin in twins.items()
+        }
+        return timed, timing.race({0: lambda: problem.matrix @ x}, rounds=2)[0]
+
+    def _products(
+        self,
+        problem: Problem,
+        plans: list[Plan],
+        reference: Reference,
+        twins: dict[Plan, Plan],
+        builds: dict[Plan, float],
+    ) -> Iterator[Product]:
+        """Checked products. A plan that amounts to an earlier one is only noted as its twin."""
+        seen: dict[object, Plan] = {}
+        for plan in plans:
+            start = perf_counter()
+            try:
+                product = build(problem, plan, pack(problem, plan))
+            except NotApplicable:
+                continue
+            builds[plan] = perf_counter() - start + self._compile(product, reference.x.dtype)
+            twins[plan] = seen.setdefault(likeness(product), plan)
+            if twins[plan] == plan:
+                reference.check(product)
+                yield product
+
+    def _compile(self, product: Product, dtype: np.dtype) -> float:
+        total = 0.0
+        for kernel in {product.kernel(part, dtype) for group in product.phases for part in group}:
+            start = perf_counter()
+            jit.load(kernel, product.target)
+            total += self._compile_seconds.setdefault(
+                hash((kernel, product.target)), perf_counter() - start
+            )
+        return total
+
+
+def _sampling_order(estimates: dict[Plan, Estimate]) -> list[Plan]:
+    """The favourite, then the rest at random, with the likelier ones tending to come first."""
+    first, *rest = estimates
+    rng = random.Random(repr(estimates[first]))
+    return [first, *sorted(rest, key=lambda plan: estimates[plan].multiply * rng.uniform(1, 2))]

@@ -1,0 +1,59 @@
+"""Write the generated part of the training set: what collections of real matrices tend to lack.
+
+python tuning/generate.py FOLDER
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from specspmv import gallery
+
+
+def unsymmetric(A: sp.csr_array) -> sp.csr_array:
+    A.data = np.random.default_rng(0).standard_normal(A.nnz)
+    return A
+
+
+def stochastic(A: sp.csr_array) -> sp.csr_array:
+    """Each column scaled to sum to one, as PageRank has it."""
+    return sp.csr_array(A @ sp.diags_array(1 / np.maximum(A.sum(axis=0), 1)))
+
+
+def matrices() -> Iterator[tuple[str, sp.csr_array]]:
+    """Each family from tiny to beyond the caches. A name's first word is its family."""
+    grids = [(12,), (6, 6), (20, 20), (64, 64), (20, 20, 20), (300, 300), (100, 100, 100)]
+    for sides in grids:
+        shape = "x".join(map(str, sides))
+        yield f"grid_poisson_{shape}", gallery.poisson(*sides)
+        yield f"diffusion_{shape}", gallery.diffusion(*sides)
+    for side in (40, 90):
+        yield f"convection_{side}", unsymmetric(gallery.poisson(side, side, side))
+    for rows, width in ((50, 2), (3000, 8), (200_000, 12)):
+        yield f"band_{rows}", gallery.banded(rows, range(-width, width + 1))
+    for nodes, size in ((20, 3), (2000, 2), (500, 4), (10_000, 3), (3000, 6), (80_000, 3)):
+        yield f"blocks_{nodes}_{size}", gallery.blocks(nodes, size)
+    for nodes in (30, 300, 600_000):
+        yield f"mesh_{nodes}", gallery.mesh(nodes)
+    for nodes in (100, 20_000, 400_000):
+        yield f"pagerank_{nodes}", stochastic(gallery.graph(nodes, 12))
+    for rows, density in ((10, 0.3), (60, 0.1), (200, 0.6), (50_000, 2e-4)):
+        yield f"scattered_{rows}", gallery.scattered(rows, rows, density)
+    for rows in (200, 100_000):
+        yield f"arrow_{rows}", gallery.arrow(rows)
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, A in matrices():
+        sp.save_npz(folder / name, A, compressed=False)
+        print(f"{name}: {A.nnz:,} nonzeros")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
