@@ -48,10 +48,9 @@ def test_default_cases_give_each_method_every_choice_on_every_axis():
     for method, space in cases.SPACES.items():
         met = {pair for case in cases.paired() if case["method"] == method for pair in case.items()}
         absent = {(axis, choice) for axis in space for choice in space[axis]} - met
-        assert all(
-            axis == "pattern" and cases.conflict(cases.usual(method, pattern=choice))
-            for axis, choice in absent
-        ), (method, absent)
+        for axis, choice in absent:  # a pattern too large to unfold, or a gather that no target has
+            assert axis in ("pattern", ".gather"), (method, axis, choice)
+            assert cases.conflict(cases.usual(method, **{axis: choice})), (method, axis, choice)
 
 
 def run_what_is_unreached(axis, choice, scouts, wanted=None):
