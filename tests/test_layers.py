@@ -10,9 +10,25 @@ import specspmv
 from specspmv.methods import REGISTRY
 
 LAYERS = (
-    *("matrix", "ir", "runtime", "analysis", "plan", "tuning", "kernels", "packing", "methods"),
-    *("product", "reference", "powers", "operator"),
-    *("selection", "api", "training", "petsc", "benchmark", "cli"),
+    "matrix",
+    "ir",
+    "runtime",
+    "analysis",
+    "plan",
+    "tuning",
+    "kernels",
+    "packing",
+    "methods",
+    "product",
+    "reference",
+    "powers",
+    "operator",
+    "selection",
+    "api",
+    "training",
+    "petsc",
+    "benchmark",
+    "cli",
 )
 ROOT = Path(specspmv.__file__).parent
 
