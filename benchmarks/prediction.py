@@ -1,0 +1,91 @@
+"""How good and how cheap the model's choices are, on families that it was not trained on.
+
+    python benchmarks/prediction.py FOLDER... [--records tuning/records.jsonl.gz]
+
+For each matrix a model is fitted to the records of the other families. The plans that `predict`,
+`measure`, the classic rule and each method alone choose are then timed again beside the one
+that `exhaustive` finds. Shares are of the exhaustive plan's speed, and are capped at one.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import scipy.sparse as sp
+
+import specspmv
+from specspmv.runtime import timing
+from specspmv.training import records
+from specspmv.training.collect import matrix_files
+from specspmv.training.fit import fit
+from specspmv.training.quality import Score, held_out
+
+RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
+ALONE = ("hybrid", "nonzeros", "stencil")
+
+
+def models(path: Path, folder: Path) -> dict[str, Path]:
+    """For each recorded family, a model that has not seen it; and one for any other family."""
+    known = list(records.read(path, print))
+    fit(known).save(folder / "all")
+    saved = defaultdict(lambda: folder / "all")
+    for fold, (families, model) in enumerate(held_out(known)):
+        model.save(folder / str(fold))
+        saved.update(dict.fromkeys(families, folder / str(fold)))
+    return saved
+
+
+def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str, float], bool]:
+    """Each chooser's share of the best speed, and whether `predict` has one of the two best methods."""
+    tune = partial(specspmv.tune, A, model=model, threads=threads, cache=False)
+    ops = {effort: tune(effort=effort) for effort in ("exhaustive", "predict", "measure")}
+    ops["rule"] = tune(method=specspmv.analyze(A, model=model).rule_method)
+    ops |= {f"always {method}": tune(method=method, effort="predict") for method in ALONE}
+    x, y = (
+        np.random.default_rng(0).random(A.shape[1]).astype(A.dtype),
+        np.empty(A.shape[0], A.dtype),
+    )
+    by_plan = {op.plan: op for op in ops.values()}
+    results = timing.compare({plan: partial(op.apply, x, y) for plan, op in by_plan.items()})
+    trials = sorted(ops["exhaustive"].tuning.trials, key=lambda trial: trial.seconds)
+    leaders = list(dict.fromkeys(plan.method for plan in [*by_plan][:1] + [t.plan for t in trials]))
+    del ops["exhaustive"]
+    found = {name: min(1, 1 / results[op.plan].slowdown) for name, op in ops.items()}
+    return found, ops["predict"].plan.method in leaders[:2]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Judge the model on held-out families.")
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--records", type=Path, default=RECORDS)
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth file")
+    options = parser.parse_args()
+    table: dict[str, list[float]] = defaultdict(list)
+    top_two = []
+    with tempfile.TemporaryDirectory() as folder:
+        model_for = models(options.records, Path(folder))
+        for file, family in list(matrix_files(options.paths).items())[:: options.every]:
+            found, is_top = shares(specspmv.read(file), model_for[family], options.threads)
+            top_two.append(is_top)
+            for name, share in found.items():
+                table[name].append(share)
+            print(f"{file.name:36}", *(f"{n} {s:.2f} " for n, s in found.items()), flush=True)
+    for name, column in table.items():
+        score = Score.of(column)
+        print(
+            f"{name:16} mean {score.mean:.3f}, worst {score.worst:.2f}, {score.close:.0%} within 5%"
+        )
+    print(
+        f"best or second-best method predicted for {mean(top_two):.0%} of {len(top_two)} matrices"
+    )
+
+
+if __name__ == "__main__":
+    main()

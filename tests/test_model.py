@@ -1,0 +1,154 @@
+"""The model as stored data, and the choices that rest on it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import specspmv
+from specspmv import Plan, gallery
+from specspmv.methods.method import Estimate
+from specspmv.runtime import timing
+from specspmv.selection import model
+from specspmv.selection.rule import Rule
+from specspmv.selection.trees import Trees
+
+STORED = Path(__file__).parent / "stored"
+MESH = gallery.mesh(400)
+
+
+def constant(value):
+    return Trees(value, np.zeros((1, 1), int), np.zeros((1, 1)), np.zeros((1, 2)))
+
+
+def favouring(method):
+    """A model that expects one method to be far faster than all others."""
+    tree = Trees(0, np.zeros((1, 1), int), np.full((1, 1), 0.5), np.array([[3.0, -3.0]]))
+    simds = "avx512", "avx2", "sse2", "neon"
+    inputs, rule = (f"method={method}",), Rule(0, 0, 0, 0)
+    return model.Model(simds, specspmv.METHODS, inputs, constant(0), tree, constant(0), rule)
+
+
+@pytest.fixture
+def nothing_is_timed(monkeypatch):
+    monkeypatch.setattr(timing, "turn", lambda call: pytest.fail("something was timed"))
+
+
+def test_predict_times_nothing_and_multiplies_rightly(nothing_is_timed):
+    op, x = specspmv.tune(MESH, effort="predict", cache=False), np.arange(400.0)
+    assert (op.tuning.source, op.tuning.trials) == ("predicted", ())
+    np.testing.assert_allclose(op @ x, MESH @ x, atol=1e-9)
+
+
+def test_predicting_imports_no_scikit_learn():
+    code = (
+        "import specspmv, sys; specspmv.tune(specspmv.gallery.poisson(9, 9), effort='predict');"
+        "sys.exit('sklearn' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("method", ["oski", "unroll"])
+def test_the_given_model_decides(tmp_path, method):
+    favouring(method).save(tmp_path / "m")
+    op = specspmv.tune(MESH, effort="predict", model=tmp_path / "m", cache=False)
+    assert op.plan.method == method
+    assert specspmv.analyze(MESH, model=tmp_path / "m").predicted_method == method
+
+
+def test_the_users_own_model_is_the_default(tmp_path, monkeypatch):
+    monkeypatch.setattr(model, "users_own", lambda: tmp_path / "own")
+    assert model.locate(None) == model.SHIPPED
+    favouring("unroll").save(tmp_path / "own")
+    assert specspmv.tune(MESH, effort="predict", cache=False).plan.method == "unroll"
+
+
+def test_a_prediction_is_remembered_only_for_its_model_and_effort(tmp_path):
+    def tuned(effort, method):
+        if not (tmp_path / method).exists():
+            favouring(method).save(tmp_path / method)
+        op = specspmv.tune(MESH, effort=effort, model=tmp_path / method, cache=tmp_path / "c")
+        return op.tuning.source, op.plan.method
+
+    assert tuned("predict", "unroll") == ("predicted", "unroll")
+    assert tuned("predict", "unroll") == ("cache", "unroll")
+    assert tuned("predict", "oski") == ("predicted", "oski")
+    assert tuned("measure", "csr") == ("measured", "csr")
+    assert tuned("predict", "unroll") == ("cache", "csr")
+
+
+def test_what_the_model_has_not_seen_keeps_its_own_estimate():
+    estimates = {Plan("csr"): Estimate(1.0, 0.5), Plan("novel"): Estimate(3.0, 0.25)}
+    trained = favouring("csr")
+    seen = trained.predict({}, "avx2", estimates)
+    assert seen[Plan("csr")].multiply == pytest.approx(1 / 8)
+    assert seen[Plan("novel")] == pytest.approx((3.0, 0.25))
+    unlike = replace(trained, simds=("neon",)).predict({}, "avx2", estimates)
+    assert [e.multiply for e in unlike.values()] == pytest.approx([1.0, 3.0])
+
+
+def test_a_model_of_format_version_1_still_opens():
+    stored = model.load(STORED / "model-v1.json")
+    estimates = {Plan("csr"): Estimate(1.0, 1.0), Plan("hybrid"): Estimate(1.0, 1.0)}
+    found = stored.predict({"log_nnz": 12}, "avx2", estimates)
+    assert np.array(list(found.values())) == pytest.approx(np.array([[4, 0.5], [1, 0.5]]))
+    assert stored.rule == Rule(7, 1, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda saved: "not json", "not a model"),
+        (lambda saved: json.dumps([saved]), "not a model"),
+        (lambda saved: json.dumps(saved | {"version": 2}), "format version 2"),
+        (lambda saved: json.dumps(saved | {"inputs": []}), "does not name"),
+        (
+            lambda saved: json.dumps(saved | {"ratio": saved["ratio"] | {"leaves": [[1]]}}),
+            "malformed",
+        ),
+    ],
+)
+def test_a_bad_model_is_refused_by_name(tmp_path, damage, message):
+    (tmp_path / "m").write_text(damage(json.loads((STORED / "model-v1.json").read_text())))
+    with pytest.raises(ValueError, match=message):
+        specspmv.tune(MESH, model=tmp_path / "m", calls=1)
+
+
+@pytest.mark.parametrize(
+    ("counts", "method"),
+    [
+        ((5, 9, 9, 9), "unfolding"),
+        ((20, 1, 9, 9), "unfolding"),
+        ((20, 9, 3, 2), "stencil"),
+        ((20, 9, 9, 2), "genoski"),
+        ((20, 9, 9, 9), "nonzeros"),
+    ],
+)
+def test_the_classic_rule_takes_the_first_branch_that_holds(counts, method):
+    features = dict(zip(Rule._fields, counts, strict=True))
+    assert Rule(7, 1, 4, 3).pick(features, specspmv.METHODS) == method
+
+
+def test_few_calls_get_plain_csr_without_analysis(nothing_is_timed, monkeypatch):
+    monkeypatch.setattr(model, "load", lambda path: pytest.fail("the model was consulted"))
+    A, x = gallery.poisson(150, 150), np.arange(22_500.0)
+    op = specspmv.tune(A, calls=100, cache=False)
+    assert (op.plan.method, op.tuning.source) == ("csr", "predicted")
+    np.testing.assert_array_equal(op @ x, A @ x)
+
+
+def test_more_calls_buy_a_prediction_and_then_a_search(tmp_path):
+    A = gallery.poisson(150, 150)
+    some, many = (specspmv.tune(A, calls=n, cache=tmp_path, threads=1) for n in (15_000, 1e9))
+    assert some.tuning.source == "predicted" and some.plan.method != "csr"
+    assert many.tuning.source == "measured"
+
+
+@pytest.mark.parametrize("calls", [-1, 2.5, "many", True])
+def test_calls_must_be_a_count(calls):
+    with pytest.raises(ValueError, match="calls"):
+        specspmv.tune(MESH, calls=calls)

@@ -1,0 +1,87 @@
+"""The search, replayed on recorded timings: nothing here is timed."""
+
+from pathlib import Path
+from statistics import geometric_mean
+
+import pytest
+
+from specspmv import Plan
+from specspmv.methods.method import Estimate
+from specspmv.selection import model
+from specspmv.selection.search import EFFORTS, ranking
+from specspmv.training import records
+from specspmv.training.fit import rule_share
+from specspmv.training.records import Record, Timed
+from specspmv.training.replay import Replay
+
+RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
+
+
+def replay(times):
+    """`times` maps a plan to its expected and its true seconds. Each build takes 10 ms."""
+    plans = {p: Timed(Estimate(e, 0.01), Estimate(t, 0.01)) for p, (e, t) in times.items()}
+    record = Record("a", "a", "0", "cpu", "avx2", 2, {}, 1e-3, plans)
+    return Replay(record, record.estimates)
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    shipped = model.load(model.SHIPPED)
+    known = list(records.read(RECORDS, pytest.fail))[::3]
+    return [(r, shipped.predict(r.features, r.simd, r.estimates)) for r in known]
+
+
+def test_measure_corrects_a_close_call_but_never_builds_a_long_shot():
+    times = {Plan("a"): (1.0, 1.0), Plan("b"): (1.1, 0.9), Plan("c"): (3.0, 0.5)}
+    search = replay(times)
+    assert search.run("measure") == Plan("b")
+    assert Plan("c") not in search.trials
+    assert replay(times).run("exhaustive") == Plan("c")
+
+
+def test_variations_that_win_are_combined():
+    times = {
+        Plan("a", p=0, q=0): (1.0, 1.0),
+        Plan("a", p=1, q=0): (1.1, 0.8),
+        Plan("a", p=0, q=1): (1.1, 0.9),
+        Plan("a", p=1, q=1): (9.0, 0.7),
+    }
+    assert replay(times).run("measure") == Plan("a", p=1, q=1)
+
+
+def test_a_spent_budget_still_gives_the_predicted_plan():
+    search = replay({Plan("a"): (1.1, 0.5), Plan("b"): (1.0, 1.0)})
+    assert search.run("measure", limit=0) == Plan("b")
+    assert len(search.trials) == 1
+
+
+def test_few_calls_favour_a_cheap_build():
+    expected = {Plan("quick"): Estimate(2.0, 1.0), Plan("good"): Estimate(1.0, 100.0)}
+    assert [ranking(expected, calls)[0].method for calls in (0, 10, 1000)] == [
+        "quick",
+        "quick",
+        "good",
+    ]
+
+
+def test_exhaustive_finds_every_recorded_best(recorded):
+    assert all(r.share(Replay(r, expected).run("exhaustive")) == 1 for r, expected in recorded)
+
+
+def test_more_effort_chooses_better_and_all_beat_the_rule(recorded):
+    rule = model.load(model.SHIPPED).rule
+    by_rule = geometric_mean(share for r, _ in recorded if (share := rule_share(rule, r)))
+    predicted = geometric_mean(r.share(ranking(expected)[0]) for r, expected in recorded)
+    measured = geometric_mean(r.share(Replay(r, e).run("measure")) for r, e in recorded)
+    assert by_rule < 0.93 <= predicted < measured
+    assert measured >= 0.98
+
+
+def test_measure_builds_few_plans_and_keeps_near_its_budget(recorded):
+    effort, built, viable = EFFORTS["measure"], 0, 0
+    for record, expected in recorded:
+        search = Replay(record, expected)
+        search.run("measure")
+        built, viable = built + len(search.trials), viable + len(record.plans)
+        assert search.elapsed < 2 * (effort.seconds + effort.multiplies * record.scipy_seconds)
+    assert built < 0.6 * viable

@@ -1,0 +1,121 @@
+"""`specspmv train`: collecting, resuming, and fitting."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import specspmv
+from specspmv import Plan, gallery
+from specspmv.analysis.problem import Problem
+from specspmv.cli import main, train
+from specspmv.runtime import target, timing
+from specspmv.selection import model
+from specspmv.training import fit, quality, records
+from specspmv.training.collect import matrix_files
+from specspmv.training.measure import Measurer
+
+STORED = Path(__file__).parent / "stored"
+SHIPPED_RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(timing, "MARGINS", {1: 1.0})
+    monkeypatch.setattr(fit, "RATIO_TREES", (10, 3))
+    monkeypatch.setattr(fit, "COARSE_TREES", (5, 2))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "set").mkdir()
+    sp.save_npz(tmp_path / "set" / "band1", gallery.banded(2000, [0, 1]))
+    sp.save_npz(tmp_path / "set" / "wide1", gallery.banded(2000, [0, 9]))
+    return tmp_path / "set"
+
+
+def trained(capsys, *arguments):
+    assert main(["train", *map(str, arguments), "--threads", "1", "--json"]) == 0
+    out, err = capsys.readouterr()
+    return json.loads(out), err
+
+
+def test_training_skips_bad_files_resumes_and_gives_a_usable_model(folder, tmp_path, capsys):
+    (folder / "broken.mtx").write_text("not a matrix")
+    report, complaints = trained(capsys, folder, "-o", tmp_path / "m")
+    assert (report["matrices"], report["families"]) == (2, 2)
+    assert 0 < report["scores"]["predict"]["mean"] <= 1
+    assert "skipped" in complaints and "broken.mtx" in complaints
+
+    saved = tmp_path / "m.records"
+    first, second = saved.read_text().strip().split("\n")
+    saved.write_text(f"{first}\n{second[:200]}")  # as if killed while writing
+    report, complaints = trained(capsys, folder, "-o", tmp_path / "m")
+    assert "cut short" in complaints
+    assert saved.read_text().startswith(first)
+    assert [record.name for record in records.read(saved, lambda _: None)] == ["band1", "wide1"]
+
+    A, x = gallery.banded(2000, [0, 2]), np.arange(2000.0)
+    op = specspmv.tune(A, effort="predict", model=tmp_path / "m", cache=False)
+    np.testing.assert_allclose(op @ x, A @ x, atol=1e-9)
+
+
+def test_records_of_format_version_1_fit_alone_and_can_become_the_default(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(train, "users_own", lambda: tmp_path / "data" / "model.json")
+    (record,) = records.read(STORED / "records-v1.jsonl", pytest.fail)
+    assert record.plans[Plan("csr", 1, vectorised=False)].measured == (4e-6, 0.01)
+    arguments = "--records", STORED / "records-v1.jsonl", "-o", tmp_path / "m", "--default"
+    assert trained(capsys, *arguments)[0]["scores"] is None
+    assert model.load(tmp_path / "data" / "model.json").methods == ("csr", "hybrid")
+
+
+def test_a_spent_budget_stops_collecting_and_says_so(folder, tmp_path, capsys):
+    shutil.copy(STORED / "records-v1.jsonl", tmp_path / "m.records")
+    report, complaints = trained(capsys, folder, "-o", tmp_path / "m", "--minutes", "1e-12")
+    assert report["matrices"] == 1 and "2 files to go" in complaints
+
+
+def test_past_its_deadline_a_matrix_gets_only_its_favourite_measured():
+    problem = Problem(gallery.banded(2000, [0, 1]), target.host())
+    assert (
+        len(Measurer().measure(problem, deadline=0)[0]) == 1 < len(Measurer().measure(problem)[0])
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"version":2}', "format version 2"), ("a,b", "not a training record")],
+)
+def test_foreign_records_are_refused_and_left_alone(folder, tmp_path, capsys, content, message):
+    (tmp_path / "r").write_text(content)
+    assert (
+        main(["train", str(folder), "-o", str(tmp_path / "m"), "--records", str(tmp_path / "r")])
+        == 1
+    )
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "r").read_text() == content
+
+
+def test_a_family_comes_from_the_index_the_subfolder_or_the_name(tmp_path):
+    (tmp_path / "HB").mkdir()
+    for name in ("bcsstk16.mtx.gz", "1138_bus.mtx", "odd.npz", "HB/lund_a.tar.gz", "notes.txt"):
+        (tmp_path / name).touch()
+    (tmp_path / "INDEX.csv").write_text("name,family\nodd,special\n")
+    assert sorted(matrix_files([tmp_path]).values()) == ["1138_bus", "HB", "bcsstk", "special"]
+
+
+def test_no_family_is_in_two_folds():
+    known = list(records.read(SHIPPED_RECORDS, pytest.fail))
+    held = [family for fold in quality.folds(known) for family in fold]
+    assert sorted(held) == sorted({record.family for record in known})
+
+
+def test_stored_trees_predict_what_was_fitted():
+    samples = np.random.default_rng(0).random((400, 3)).astype(np.float32)
+    goals = 2.0 * (samples[:, 1] > 0.5) - (samples[:, 2] > 0.25)
+    assert abs(fit._boost(samples, goals, (80, 3)).predict(samples) - goals).mean() < 0.05
