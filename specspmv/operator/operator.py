@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.kernels.frame import Finish
-from specspmv.operator import closure, operands
+from specspmv.operator import closure, operands, repeated
 from specspmv.operator.explain import describe, explain, source
 from specspmv.operator.family import Family
 from specspmv.operator.orientation import ADJOINT, AS_GIVEN, TRANSPOSE, Orientation
@@ -90,6 +90,16 @@ class Operator(LinearOperator):
         closure.check(problem, maxiter)
         start = operands.vectors(x, self.shape)
         return closure.fixed_point(problem, self.accumulate, start, maxiter)
+
+    def powers(self, x: Any, steps: int, out: Array | None = None) -> Array:
+        """`A x`, `A² x`, ... as the rows of an array of shape `(steps, n)`."""
+        return repeated.powers(self._side, x, steps, out)
+
+    def chebyshev(
+        self, coefficients: Any, x: Any, bounds: tuple[float, float], out: Array | None = None
+    ) -> Array:
+        """`Σ coefficients[k] T_k(Ã) x`, where Ã is A with `bounds` mapped to [-1, 1]."""
+        return repeated.chebyshev(self._side, coefficients, x, bounds, out)
 
     def update(self, B: Any) -> None:
         """Take new values: a matrix within the pattern, or an array like `tocsr().data`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from specspmv.packing import costs
 from specspmv.packing.layout import Layout
 from specspmv.packing.rowwise import row_layout
 from specspmv.plan import Plan
+from specspmv.powers.stepper import Stepper
 from specspmv.product import Product, build, pack
 from specspmv.runtime.program import Array, Run
 from specspmv.runtime.store import Store, using
@@ -66,6 +68,10 @@ class Side:
                 self._runs[key] = product.run(dtype, finish)
         return self._runs[key]
 
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.problem.matrix, self.product)
+
     def with_values(self, data: Array) -> Side:
         """New values in the same pattern: on the same code if they fit it, else planned anew."""
         problem = replace(self.problem, matrix=with_data(self.problem.matrix, data))
@@ -76,7 +82,10 @@ class Side:
                 layout = self.layout or pack(replace(self.problem), plan)
                 if product := self.product.refilled(problem, layout):
                     product.run(data.dtype)  # now, while the old product keeps the code loaded
-                    return Side(problem, product, self.tuning, self.planner, layout)
+                    side = Side(problem, product, self.tuning, self.planner, layout)
+                    if "stepper" in vars(self):
+                        vars(side)["stepper"] = Stepper(problem.matrix, product, like=self.stepper)
+                    return side
         return Side.planned(problem, self.planner)
 
     def ready_for_updates(self) -> Side:
@@ -88,6 +97,7 @@ class Side:
     def arrays(self) -> Iterator[Array]:
         matrix = self.problem.matrix
         yield from (matrix.data, matrix.indices, matrix.indptr, *self.product.arrays())
+        yield from self.stepper.arrays() if "stepper" in vars(self) else ()
         for part in self.layout.parts if self.layout else ():
             for stream in part.streams:
                 yield from (array for array in (stream.order, stream.rows) if array is not None)

@@ -1,0 +1,1 @@
+"""Several multiplies in one pass over the matrix: powers and Chebyshev series."""
