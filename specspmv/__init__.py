@@ -5,6 +5,7 @@ y = op @ x
 """
 
 from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
 
 from specspmv import methods as _methods
 from specspmv.api import tune
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> _ModuleType:
     """`specspmv.petsc` is imported on first use, because that starts MPI."""
     if name == "petsc":
         return _import_module("specspmv.petsc")

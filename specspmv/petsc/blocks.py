@@ -36,8 +36,8 @@ class Rows(NamedTuple):
     own: range
 
     def pattern(self) -> bytes:
-        digest = xxhash.xxh3_128(self.indptr)
-        digest.update(self.indices)
+        digest = xxhash.xxh3_128(self.indptr.data)
+        digest.update(self.indices.data)
         return digest.digest()
 
     def inside(self) -> Array:
@@ -97,4 +97,4 @@ def _tune_loosely(block: sp.csr_array, options: Mapping[str, Any]) -> Operator:
     try:
         return tune(block, **options)
     except NotApplicable:
-        return tune(block, **{**options, "method": None})
+        return tune(block, **{name: options[name] for name in options if name != "method"})

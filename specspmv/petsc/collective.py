@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import pickle
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +33,19 @@ def together(comm: PETSc.Comm) -> Iterator[None]:
     shared = ranks.bcast(_portable(own) if own is not None else None, first)
     shared.add_note(f"raised on rank {first} of {comm.size}")
     raise shared from own
+
+
+@contextmanager
+def alone(comm: PETSc.Comm) -> Iterator[None]:
+    """Run a block that the other ranks may not be in. They cannot be told, so failure aborts."""
+    try:
+        yield
+    except BaseException:
+        if comm.size > 1:
+            traceback.print_exc()
+            sys.stderr.flush()
+            comm.tompi4py().Abort(1)
+        raise
 
 
 def _portable(error: BaseException) -> BaseException:

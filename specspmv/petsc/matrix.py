@@ -10,7 +10,7 @@ from petsc4py import PETSc
 
 from specspmv.ir.semiring import PLUS_TIMES, as_semiring
 from specspmv.petsc.blocks import Blocks, Rows
-from specspmv.petsc.collective import together
+from specspmv.petsc.collective import alone, together
 from specspmv.petsc.products import Form, Halo, Multiply, product
 
 
@@ -64,23 +64,18 @@ class Context:
         self._options = options
         self._halo = Halo(mat, self.blocks)
         self._products: dict[tuple[Form, bool], Multiply] = {}
-        self._state: int | None = mat.stateGet()
+        self._note_states()
 
     def catch_up(self, fast: PETSc.Mat) -> None:
-        """Each rank updates its values, or tunes anew if its own pattern has changed."""
-        self._state = None  # if this fails, the next product must try again
+        """Collective: the pattern may have changed on any rank, and the ghosts with it."""
+        self._state: int | None = None  # if this fails, the next product must try again
         self._products.clear()
-        blocks = self.blocks
-        with together(self._source.getComm()):
-            rows = _rows(self._source)
-            if rows.pattern() == blocks.pattern:
-                blocks.update(rows)
-            else:
-                blocks = Blocks.tuned(rows, self._options)
+        with together(fast.getComm()):
+            self._read()
         self._halo.destroy()
-        self.blocks, self._halo = blocks, Halo(self._source, blocks)
+        self._halo = Halo(self._source, self.blocks)
         _share_null_spaces(self._source, fast)
-        self._state = self._source.stateGet()
+        self._note_states()
 
     def mult(self, fast: PETSc.Mat, x: PETSc.Vec, y: PETSc.Vec) -> None:
         self._product(fast, "plain", False)(x, y)
@@ -113,6 +108,7 @@ class Context:
         """Now, while all ranks are here: Python's collector would have PETSc put it off."""
         self._products.clear()
         self._halo.destroy()
+        self._local.destroy()
         self._source.destroy()
 
     def _product(self, fast: PETSc.Mat, form: Form, adds: bool) -> Multiply:
@@ -120,11 +116,34 @@ class Context:
         # PETSc's preconditioners rely on the same.
         if self._source.stateGet() != self._state:
             self.catch_up(fast)
+        elif self._local.stateGet() != self._local_state:
+            self._catch_up_alone(fast)
         if (multiply := self._products.get((form, adds))) is None:
             with together(fast.getComm()):
                 multiply = product(self.blocks, self._halo, form, adds)
             self._products[form, adds] = multiply
         return multiply
+
+    def _catch_up_alone(self, fast: PETSc.Mat) -> None:
+        """For new values that only the diagonal block's state betrays, as after MatAXPY.
+
+        That state can advance on some ranks only, so this must not wait for the others.
+        """
+        with alone(fast.getComm()):
+            self._read()
+            self._products = {key: product(self.blocks, self._halo, *key) for key in self._products}
+        self._note_states()
+
+    def _read(self) -> None:
+        rows = _rows(self._source)
+        if rows.pattern() == self.blocks.pattern:
+            self.blocks.update(rows)
+        else:
+            self.blocks = Blocks.tuned(rows, self._options)
+
+    def _note_states(self) -> None:
+        self._local = self._source.getDiagonalBlock()  # which a new pattern may have replaced
+        self._state, self._local_state = self._source.stateGet(), self._local.stateGet()
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -142,7 +161,8 @@ def _rows(mat: PETSc.Mat) -> Rows:
         raise TypeError(f'mat must be AIJ, but its type is {kind}: try mat.convert("aij")')
     if not mat.isAssembled():
         raise ValueError("mat is not assembled: call mat.assemble() first")
-    return Rows(*mat.getValuesCSR(), range(*mat.getOwnershipRangeColumn()))
+    indptr, indices, data = mat.getValuesCSR()
+    return Rows(indptr, indices, data, range(*mat.getOwnershipRangeColumn()))
 
 
 def _share_null_spaces(mat: PETSc.Mat, fast: PETSc.Mat) -> None:
