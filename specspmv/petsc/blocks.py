@@ -24,7 +24,7 @@ from specspmv.plan import NotApplicable
 from specspmv.runtime.program import Array
 
 # Copying a row of y out and back costs about as much as passing over this many empty rows.
-ROWS_PER_COPY = 4
+ROWS_PER_COPY = 3
 
 
 class Rows(NamedTuple):
