@@ -8,6 +8,7 @@ from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
 from specspmv import methods as _methods
+from specspmv import solvers
 from specspmv.api import tune
 from specspmv.ir.semiring import Semiring
 from specspmv.matrix import gallery
@@ -28,6 +29,7 @@ __all__ = [
     "analyze",
     "gallery",
     "read",
+    "solvers",
     "tune",
 ]
 

@@ -1,0 +1,114 @@
+"""Checking and converting what users pass to a solver, by scipy's conventions."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import os
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from specspmv.api import tune
+from specspmv.ir.semiring import PLUS_TIMES
+from specspmv.matrix.canonical import canonical
+from specspmv.operator.operator import Operator
+from specspmv.runtime.program import Array
+
+USUAL_CALLS = 500  # the multiplies of a solve, whose length nobody knows in advance
+
+
+def matrix(given: Any, name: str) -> Any:
+    """A square LinearOperator or canonical CSR array. Nothing is tuned until all is checked."""
+    if isinstance(given, Operator) and given.semiring != PLUS_TIMES:
+        raise ValueError(f"solvers need plus_times, and {name} is over {given.semiring}")
+    if not isinstance(given, LinearOperator):
+        given = aslinearoperator(given) if hasattr(given, "matvec") else canonical(given)
+    if given.shape[0] != given.shape[1]:
+        raise ValueError(f"{name} must be square, not of shape {given.shape}")
+    return given
+
+
+def tuned(checked: Any, most_calls: int) -> Any:
+    """A matrix is tuned only as far as one solve can repay."""
+    return tune(checked, calls=min(most_calls, USUAL_CALLS)) if sp.issparse(checked) else checked
+
+
+def preconditioner(M: Any, A: Any) -> Any:
+    """None, the 1-D array of a diagonal preconditioner, or what `matrix` gives."""
+    if M is None:
+        psolve = getattr(A, "psolve", None)
+        return psolve and LinearOperator(A.shape, psolve, dtype=A.dtype)
+    if isinstance(M, str) and M == "jacobi":
+        return _inverse_diagonal(A)
+    if isinstance(M, str | os.PathLike):
+        raise ValueError(f'M must be "jacobi", a matrix or a LinearOperator, not {M!r}')
+    M = matrix(M, "M")
+    if M.shape != A.shape:
+        raise ValueError(f"A has shape {A.shape}, and M the different shape {M.shape}")
+    return M.data if sp.issparse(M) and _is_diagonal(M) else M
+
+
+def _inverse_diagonal(A: Any) -> Array:
+    if not hasattr(A, "diagonal"):
+        raise TypeError(f'M="jacobi" needs A.diagonal(), which {type(A).__name__} lacks')
+    diagonal = np.ravel(A.diagonal())
+    if not diagonal.all():
+        row = np.flatnonzero(diagonal == 0)[0]
+        raise ValueError(f'M="jacobi" divides by the diagonal, which is zero in row {row}')
+    with np.errstate(over="ignore", invalid="ignore"):  # `info` reports what is not finite
+        return 1 / diagonal
+
+
+def _is_diagonal(M: sp.csr_array) -> bool:
+    rows = np.arange(M.shape[0])
+    return np.array_equal(M.indices, rows) and np.array_equal(M.indptr[:-1], rows)
+
+
+def vector(given: Any, name: str, shape: tuple[int, int]) -> Array:
+    if sp.issparse(given):
+        raise TypeError(f"{name} must be dense: use {name}.toarray()")
+    array = np.asarray(given)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must hold numbers, not {array.dtype}")
+    if array.shape not in ((shape[0],), (shape[0], 1)):
+        raise ValueError(f"shapes of A {shape} and {name} {array.shape} are incompatible")
+    return array.reshape(-1)
+
+
+def guess(x0: Any, shape: tuple[int, int]) -> Array | str | None:
+    if isinstance(x0, str) and x0 != "Mb":
+        raise ValueError(f'x0 must be a vector or "Mb", not {x0!r}')
+    return x0 if x0 is None or isinstance(x0, str) else vector(x0, "x0", shape)
+
+
+def element_type(A: Any, b: Array, *others: Any) -> np.dtype[Any]:
+    """A and b set the precision. It is complex if anything is, so that no part is dropped."""
+    dtype = np.result_type(_supported(A.dtype), _supported(b.dtype))
+    kinds = [other.dtype.kind for other in others if getattr(other, "dtype", None) is not None]
+    return np.promote_types(dtype, np.complex64) if "c" in kinds else dtype
+
+
+def _supported(dtype: np.dtype[Any] | None) -> str:
+    char = np.dtype(dtype).char
+    return char if char in "fdFD" else "D" if char == "G" else "d"
+
+
+def tolerance(value: Any, name: str) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real) or not float(value) >= 0:
+        raise ValueError(f"{name} must be a real, non-negative number, not {value!r}")
+    return float(value)
+
+
+def count(value: Any, name: str, default: int, least: int) -> int:
+    if value is None:
+        return default
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
