@@ -1,0 +1,202 @@
+"""The fused solvers against scipy's, on all cores.
+
+python benchmarks/solvers.py [FILE or FOLDER...] [--only cg,gmres] [--every 3] [--no-grids]
+
+`cg` runs on the positive definite matrices among the files, the others on the unsymmetric ones,
+and each on generated grids. A time is that of a whole call, to a relative residual of 1e-8 or a
+cap on iterations, divided by the iterations that it took. "given op" is scipy's own solver on the
+tuned operator. Set-up is tuning with an empty cache, and the first solve's compiling.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse import linalg
+
+import specspmv
+from specspmv import gallery, solvers
+from specspmv.operator.explain import duration
+
+GOALS = {"cg": 5.0, "bicgstab": 4.0, "gmres": 2.5}
+CG_FLOOR, ITERATION_MARGIN = 2.0, 0.05
+RTOL, RESTART = 1e-8, 30
+# The cap on iterations falls with size, between these two, to bound the length of a run.
+FEWEST, MOST, NONZEROS_IN_A_SOLVE = 30, 300, 2e7
+ROUNDS, TURN_SECONDS, SLOW_SECONDS = 3, 0.02, 0.3
+PROBE_STEPS = 300
+GRIDS = ((64, 64), (128, 128), (300, 300), (1000, 1000), (30,) * 3, (64,) * 3, (150,) * 3)
+LARGEST_UNSYMMETRIC_GRID = 1_000_000
+
+
+class Row(NamedTuple):
+    """Times are seconds for an iteration."""
+
+    matrix: str
+    scipy: float
+    given_op: float
+    fused: float
+    iterations: int
+    scipy_iterations: int
+    converged: bool
+    setup: float
+
+
+def is_positive_definite(A: sp.csr_array) -> bool:
+    """As far as the diagonal and some steps of conjugate gradients can tell, for a Hermitian A."""
+    diagonal = A.diagonal().real
+    if diagonal.min() <= 0:
+        return False
+    r = np.random.default_rng(0).random(A.shape[0])
+    p = r / diagonal
+    first = rho = np.vdot(r, p).real
+    for _ in range(PROBE_STEPS):
+        q = A @ p
+        if (curvature := np.vdot(p, q).real) <= 1e-14 * np.vdot(p, diagonal * p).real:
+            return False
+        r, previous = r - rho / curvature * q, rho
+        if (rho := np.vdot(r, r / diagonal).real) < RTOL**2 * first:
+            break
+        p = r / diagonal + rho / previous * p
+    return True
+
+
+def suited(A: sp.csr_array) -> tuple[str, ...]:
+    """The solvers for a matrix. An empty row or column makes it singular, and so suits none."""
+    if A.shape[0] != A.shape[1] or not np.diff(A.indptr).all():
+        return ()
+    if (A - A.conj().T).count_nonzero() == 0:
+        return ("cg",) if is_positive_definite(A) else ()
+    return ("bicgstab", "gmres") if np.bincount(A.indices, minlength=A.shape[0]).all() else ()
+
+
+def convection(*sides: int) -> sp.csr_array:
+    """Diffusion with a flow towards higher indices."""
+    A = gallery.diffusion(*sides)
+    return sp.csr_array(A + 0.3 * (sp.tril(A, -1) - sp.triu(A, 1)))
+
+
+def systems(arguments: argparse.Namespace) -> Iterator[tuple[str, sp.csr_array, list[str]]]:
+    only = arguments.only.split(",")
+    found = (sorted(path.iterdir()) if path.is_dir() else [path] for path in arguments.paths)
+    files = [file for group in found for file in group if {".mtx", ".npz"} & set(file.suffixes)]
+    for file in files[:: arguments.every]:
+        A = specspmv.read(file)
+        if names := [name for name in suited(A) if name in only]:
+            yield file.name.partition(".")[0], A, names
+    for sides in () if arguments.no_grids else GRIDS[:: arguments.every]:
+        size, others = "x".join(map(str, sides)), [name for name in only if name != "cg"]
+        if "cg" in only:
+            yield f"poisson {size}", gallery.poisson(*sides), ["cg"]
+            yield f"diffusion {size}", gallery.diffusion(*sides), ["cg"]
+        if others and math.prod(sides) <= LARGEST_UNSYMMETRIC_GRID:
+            yield f"convection {size}", convection(*sides), others
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = perf_counter()
+    call()
+    return perf_counter() - start
+
+
+def fastest(calls: list[Callable[..., Any]]) -> list[float]:
+    """Each call's best time, from turns that alternate so that noise reaches all alike."""
+    best = [math.inf] * len(calls)
+    for _ in range(ROUNDS):
+        for index, call in enumerate(calls):
+            end = perf_counter() + TURN_SECONDS
+            while perf_counter() < end:
+                best[index] = min(best[index], seconds(call))
+        if max(best) > SLOW_SECONDS:
+            break
+    return best
+
+
+def counted(solver: str, call: Callable[..., Any]) -> tuple[int, int]:
+    """The iterations of a solve, and its `info`."""
+    seen: list[None] = []
+    options = {"callback_type": "pr_norm"} if solver == "gmres" else {}
+    _, info = call(callback=lambda _: seen.append(None), **options)
+    # bicgstab may end halfway through an iteration, which it does not report.
+    return max(len(seen), 1), info
+
+
+def measure(name: str, solver: str, A: sp.csr_array, op: specspmv.Operator) -> Row:
+    b = A @ np.random.default_rng(0).random(A.shape[0]).astype(A.dtype)
+    cap = int(np.clip(NONZEROS_IN_A_SOLVE / A.nnz, FEWEST, MOST))
+    limits = {"restart": RESTART, "maxiter": cap // RESTART} if solver == "gmres" else {}
+    options = {"rtol": RTOL, "maxiter": cap} | limits
+    rivals = (linalg, A), (linalg, op), (solvers, op)
+    calls = [partial(getattr(home, solver), matrix, b, **options) for home, matrix in rivals]
+    first = seconds(calls[-1])
+    counts, infos = zip(*(counted(solver, call) for call in calls), strict=True)
+    times = fastest([*calls])
+    scipy, given_op, fused = (time / count for time, count in zip(times, counts, strict=True))
+    setup = op.tuning.seconds + max(0.0, first - times[-1])
+    return Row(name, scipy, given_op, fused, counts[-1], counts[0], infos[0] == 0, setup)
+
+
+def line(solver: str, row: Row) -> str:
+    repaid = f"{row.setup / (row.scipy - row.fused):.0f}" if row.fused < row.scipy else "never"
+    counts = f"{row.iterations}/{row.scipy_iterations}{' ' if row.converged else '*'}"
+    return (
+        f"{row.matrix:26.26}{solver:9}{duration(row.scipy):>9}{duration(row.fused):>9}"
+        f"{row.scipy / row.fused:7.1f}{row.scipy / row.given_op:10.2f}{counts:>12}"
+        f"{duration(row.setup):>9}{repaid:>11}"
+    )
+
+
+def summary(solver: str, rows: list[Row]) -> Iterator[str]:
+    def verdict(is_met: bool) -> str:
+        return "met" if is_met else "MISSED"
+
+    gains = {row.matrix: row.scipy / row.fused for row in rows}
+    mean, worst = geometric_mean(gains.values()), min(gains, key=gains.__getitem__)
+    yield f"{solver} on {len(rows)} matrices"
+    yield f"  {mean:.2f}x scipy's; goal {GOALS[solver]}x, {verdict(mean >= GOALS[solver])}"
+    floor = f"; goal {CG_FLOOR}x, {verdict(gains[worst] >= CG_FLOOR)}" if solver == "cg" else ""
+    yield f"  least {gains[worst]:.2f}x, on {worst}{floor}"
+    apart = {r.matrix: abs(r.iterations / r.scipy_iterations - 1) for r in rows if r.converged}
+    far = [matrix for matrix, share in apart.items() if share > ITERATION_MARGIN]
+    near = f"{len(apart) - len(far)} of the {len(apart)} that scipy solves within the cap"
+    yield f"  iterations within {ITERATION_MARGIN:.0%} on {near}; not on: {', '.join(far) or '-'}"
+    slower = [row.matrix for row in rows if row.given_op >= row.scipy]
+    mean = geometric_mean(row.scipy / row.given_op for row in rows)
+    yield f"  scipy's given op {mean:.2f}x; no faster on: {', '.join(slower) or '-'}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("paths", nargs="*", type=Path, help=".mtx or .npz files, or their folders")
+    parser.add_argument("--only", default=",".join(GOALS), help="solvers, with commas between")
+    parser.add_argument("--every", type=int, default=1, help="take every so many files and grids")
+    parser.add_argument("--no-grids", action="store_true", help="take only the files")
+    arguments = parser.parse_args()
+    if not set(arguments.only.split(",")) <= set(GOALS) or arguments.every < 1:
+        parser.error(f"--only takes some of {','.join(GOALS)}, and --every a positive number")
+    print(f"{'':35}{'scipy':>9}{'fused':>9}{'gain':>7}{'given op':>10}", end="")
+    print(f"{'iterations':>12}{'set-up':>9}{'repaid at':>11}")
+    results: dict[str, list[Row]] = {}
+    for name, A, names in systems(arguments):
+        op = specspmv.tune(A, cache=False, progress=False)
+        for solver in names:
+            with np.errstate(all="ignore"):  # scipy's solvers overflow on what they cannot solve
+                row = measure(name, solver, sp.csr_array(A, dtype=op.dtype), op)
+            results.setdefault(solver, []).append(row)
+            print(line(solver, row), flush=True)
+    print("Iterations are the fused solver's and scipy's; * if scipy's did not converge.")
+    for solver, rows in results.items():
+        print(*summary(solver, rows), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
