@@ -6,7 +6,7 @@ import numbers
 import os
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
@@ -41,6 +41,7 @@ def tune(
     dtype: DTypeLike | None = None,
     values: str = "fixed",
     semiring: str | Semiring = "plus_times",
+    device: str = "cpu",
     cache: bool | str | os.PathLike[str] = True,
     model: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -55,16 +56,26 @@ def tune(
     dtype: float32, float64, complex64 or complex128; by default the matrix's own.
     values: "changing" if `update` will follow, so that the plan does not depend on them.
     semiring: a name such as "min_plus", or a Semiring.
+    device: "cuda" for an operator on CuPy arrays, on the current GPU.
     cache: True for the user's cache folder (or SPECSPMV_CACHE_DIR), False, or a folder.
     model: a file from `specspmv train`; by default the user's own, else the shipped one.
     progress: whether to show a progress bar; by default on a terminal, after a second.
     """
     _require("effort", effort, tuple(EFFORTS))
     _require("values", values, ("fixed", "changing"))
+    _require("device", device, ("cpu", "cuda"))
     if method is not None:
         if not isinstance(method, str | Plan):
             raise TypeError(f"method must be a name or a Plan, not {method!r}")
         methods.named(method if isinstance(method, str) else method.method)
+    if device == "cuda":
+        from specspmv.cuda.tuner import DeviceTuner  # here, so that no other use waits for it
+
+        for name, given in {"calls": calls, "threads": threads, "model": model}.items():
+            if given is not None:
+                raise ValueError(f'{name} is for the CPU: leave it out with device="cuda"')
+        on_gpu = DeviceTuner(effort, method, Store.open(cache), progress)
+        return cast(Operator, on_gpu.tune(A, dtype, as_semiring(semiring), values == "changing"))
     if calls is not None and not (_is_whole(calls) and calls >= 0):
         raise ValueError(f"calls must be a whole number of multiplies, not {calls!r}")
     trained = None if model is None else models.locate(model)

@@ -62,7 +62,7 @@ def race(entrants: Sequence[Entrant], reference: Reference) -> dict[Entrant, flo
             best[entrant] = min(best[entrant], _turn(entrant.multiply))
             if entrant.bare_call:
                 bare[entrant] = min(bare[entrant], timing.turn(entrant.bare_call))
-            _check(entrant, reference)
+            check(entrant, reference)
     return {e: max(taken - bare.get(e, 0), RESOLVED_SHARE * taken) for e, taken in best.items()}
 
 
@@ -74,7 +74,7 @@ def _turn(call: timing.Call) -> float:
     return best
 
 
-def _check(entrant: Entrant, reference: Reference) -> None:
+def check(entrant: Entrant, reference: Reference) -> None:
     with np.errstate(all="ignore"):
         right = abs(entrant.product() - reference.expected) <= reference.allowed
     if wrong := np.count_nonzero(~right & ~reference.void):

@@ -10,6 +10,7 @@ from specspmv.benchmark import peers
 
 DEFAULT = "default"  # the name of what `tune` picks when it is given no method
 BEST_PEER = "best peer"
+CUSPARSE = "cusparse"  # the peer on a GPU
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Comparison:
     declined: dict[str, str]
 
     def seconds(self, name: str) -> float:
-        names = peers.NAMES if name == BEST_PEER else (name,)
+        names = (*peers.NAMES, CUSPARSE) if name == BEST_PEER else (name,)
         return min(result.seconds for known, result in self.results.items() if known in names)
 
 

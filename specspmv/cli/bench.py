@@ -1,12 +1,13 @@
-"""Time every method beside scipy and, where they are installed, MKL and GraphBLAS."""
+"""Time every method beside scipy and, where they are installed, MKL and GraphBLAS, or cuSPARSE."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 
@@ -24,6 +25,15 @@ ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".tgz", ".npz")
 _HEADINGS = ("", "multiply", "× scipy", "× best peer", "bytes/nnz", "bandwidth", "set-up", "")
 
 
+class _Device(NamedTuple):
+    """`facts` describe it in JSON, and `summary` in words. `absent` are peers that it could have."""
+
+    measure: Callable[[sp.csr_array, Callable[[str], None]], Comparison]
+    facts: dict[str, Any]
+    summary: str
+    absent: Sequence[str] = ()
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", type=Path, help="a matrix file, or a folder of them"
@@ -36,20 +46,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="beside the default tuning, time only this; may be repeated: %(choices)s",
     )
     options.add_search(parser)
+    parser.add_argument(
+        "--device",
+        choices=("cpu", "cuda"),
+        default="cpu",
+        help="cuda times the current GPU's kernels beside cuSPARSE (default: %(default)s)",
+    )
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     # Whatever would fail for every file is settled first, so that it is reported once.
-    cpu = target.current().cpu
-    threads = min(arguments.threads or target.default_threads(), target.MAX_THREADS)
     files = [file for path in arguments.paths for file in _files(path)]
     methods = tuple(dict.fromkeys(arguments.method or specspmv.METHODS))
+    device = (_gpu if arguments.device == "cuda" else _cpu)(arguments, methods)
     compared: dict[Path, Comparison] = {}
-    for file, matrix in _matrices(files):
-        conditions = Conditions(methods, arguments.effort, threads, read_bandwidth(threads))
+    for file, matrix in _matrices(files, real_only=arguments.device == "cuda"):
         with progress(None) as announce:
-            compared[file] = measure(matrix, conditions, announce)
+            compared[file] = device.measure(matrix, announce)
         if not arguments.json:
             _print_comparison(file, compared[file])
     if not compared:
@@ -58,18 +72,43 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.print_json(
             {
-                "cpu": cpu,
-                "threads": threads,
+                **device.facts,
                 "effort": arguments.effort,
-                "bandwidth": conditions.bandwidth,
                 "matrices": [{"file": str(file), **asdict(c)} for file, c in compared.items()],
                 "skipped": [str(file) for file in files if file not in compared],
                 "means": {name: asdict(mean) for name, mean in averages.items()},
             }
         )
     else:
-        _print_means(averages, cpu, conditions)
+        _print_means(averages, device)
     return 0
+
+
+def _cpu(arguments: argparse.Namespace, methods: tuple[str, ...]) -> _Device:
+    cpu = target.current().cpu
+    threads = min(arguments.threads or target.default_threads(), target.MAX_THREADS)
+    conditions = Conditions(methods, arguments.effort, threads, read_bandwidth(threads))
+    return _Device(
+        lambda matrix, announce: measure(matrix, conditions, announce),
+        {"cpu": cpu, "threads": threads, "bandwidth": conditions.bandwidth},
+        f"{cpu}, threads={threads}, memory read at {conditions.bandwidth / 1e9:.1f} GB/s",
+        [name for name in peers.NAMES if name not in peers.installed()],
+    )
+
+
+def _gpu(arguments: argparse.Namespace, methods: tuple[str, ...]) -> _Device:
+    # Here, so that no other command waits for them.
+    from specspmv.benchmark import gpu
+    from specspmv.cuda import device
+
+    if arguments.threads:
+        raise ValueError("--threads is for the CPU: leave it out with --device cuda")
+    model = device.current().model
+    return _Device(
+        lambda matrix, announce: gpu.measure(matrix, methods, arguments.effort, announce),
+        {"gpu": model},
+        model,
+    )
 
 
 def _files(path: Path) -> list[Path]:
@@ -82,14 +121,16 @@ def _files(path: Path) -> list[Path]:
     return found
 
 
-def _matrices(files: Sequence[Path]) -> Iterator[tuple[Path, sp.csr_array]]:
+def _matrices(files: Sequence[Path], real_only: bool) -> Iterator[tuple[Path, sp.csr_array]]:
     for file in dict.fromkeys(files):
         try:
             matrix = specspmv.read(file)
         except (OSError, ValueError) as error:
             output.complain(f"skipped {output.reason(error)}")
             continue
-        if matrix.nnz:
+        if real_only and matrix.dtype.kind == "c":
+            output.complain(f"skipped {file}: the matrix is complex")
+        elif matrix.nnz:
             yield file, matrix
         else:
             output.complain(f"skipped {file}: the matrix has no entries")
@@ -120,15 +161,12 @@ def _cells(result: Result, comparison: Comparison) -> tuple[str, ...]:
     )
 
 
-def _print_means(averages: dict[str, Mean], cpu: str, conditions: Conditions) -> None:
-    print(
-        f"Geometric means on {cpu}, threads={conditions.threads}, "
-        f"memory read at {conditions.bandwidth / 1e9:.1f} GB/s"
-    )
+def _print_means(averages: dict[str, Mean], device: _Device) -> None:
+    print(f"Geometric means on {device.summary}")
     rows = [
         (name, str(mean.matrices), f"{mean.over_scipy:.2f}", f"{mean.over_best_peer:.2f}")
         for name, mean in averages.items()
     ]
     output.print_columns([("", "matrices", "× scipy", "× best peer"), *rows], "<>>>")
-    if absent := [name for name in peers.NAMES if name not in peers.installed()]:
-        print(f"Not installed, so not among the peers: {', '.join(absent)}")
+    if device.absent:
+        print(f"Not installed, so not among the peers: {', '.join(device.absent)}")

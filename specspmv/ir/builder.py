@@ -19,10 +19,11 @@ from specspmv.ir.memory import Pointer
 from specspmv.ir.values import ADDRESS, I8, I64, Index, Value, Variable, call, scalar_type
 
 Argument = Value | Pointer | int
+DOUBLE = ir.DoubleType()
 
 
 class Builder:
-    """Emits a function. A parameter is `int`, or the dtype that a pointer parameter points to."""
+    """Emits a function. A parameter is `int`, `float`, or the dtype that a pointer points to."""
 
     def __init__(
         self,
@@ -31,7 +32,7 @@ class Builder:
         parameters: Sequence[DTypeLike],
         returns: ir.Type | None = None,
     ) -> None:
-        kinds = [I64 if parameter is int else ADDRESS for parameter in parameters]
+        kinds = [I64 if p is int else DOUBLE if p is float else ADDRESS for p in parameters]
         signature = ir.FunctionType(returns or ir.VoidType(), kinds)
         self.function = ir.Function(module, signature, name)
         self.function.attributes.add("nounwind")
@@ -39,7 +40,7 @@ class Builder:
         self.code = ir.IRBuilder(self.function.append_basic_block("start"))
         self._slots.position_before(self._slots.branch(self.code.block))
         self.arguments: list[Any] = [
-            Value(self.code, ref) if parameter is int else Pointer(self.code, ref, parameter)
+            Pointer(self.code, ref, parameter) if ref.type is ADDRESS else Value(self.code, ref)
             for parameter, ref in zip(parameters, self.function.args, strict=True)
         ]
 

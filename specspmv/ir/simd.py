@@ -25,7 +25,8 @@ from specspmv.ir.values import (
     scalar_type,
 )
 
-LANES = {"avx512": 8, "avx2": 4, "sse2": 2, "neon": 2}
+WARP = 32  # a GPU has no vectors, but this many threads that go in step
+LANES = {"avx512": 8, "avx2": 4, "sse2": 2, "neon": 2, "warp": WARP}
 
 
 @dataclass(frozen=True)

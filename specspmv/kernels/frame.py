@@ -7,6 +7,7 @@ type and semiring, how `x` is gathered, and what happens to a finished row.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -69,7 +70,11 @@ class Kernel:
 
 
 class Frame:
-    """What a loop works with while it emits."""
+    """What a loop works with while it emits.
+
+    A loop makes and ends its vectors only through the frame, so a GPU's frame can give each lane
+    to a thread.
+    """
 
     def __init__(self, kernel: Kernel, module: ir.Module, target: Target) -> None:
         self.kernel, self.algebra = kernel, kernel.algebra
@@ -79,14 +84,31 @@ class Frame:
         self.arrays: dict[str, Pointer] = {
             name: table.follow(i, element) for i, (name, element) in enumerate(kernel.arrays)
         }
-        self._readers = [
-            decoder.reader(self, self._namespace(i)) for i, decoder in enumerate(kernel.decoders)
-        ]
+        self._readers = self._open_streams()
         if kernel.finish in ("scale", "update"):
             self._alpha, self._beta = self._scalar(scalars), self._scalar(scalars + 2)
 
+    def units(self) -> AbstractContextManager[Value]:
+        """The loop over this call's work units."""
+        return self.b.loop(self.first, self.last)
+
+    def load(self, place: Pointer, lanes: int) -> Number:
+        """Consecutive elements, one in each lane."""
+        return place.load(lanes)
+
+    def splat(self, value: Number, lanes: int) -> Number:
+        return value.splat(lanes)
+
     def sum(self, lanes: int) -> Sum:
         return Sum(self.b, self.algebra, lanes)
+
+    def reduce(self, total: Number) -> Number:
+        """The sum over the lanes, which is then to be stored `once`."""
+        return self.algebra.reduce(total)
+
+    def once(self) -> AbstractContextManager[Any]:
+        """A block that is done for the whole vector, not for each lane."""
+        return nullcontext()
 
     def values(self, spot: Spot, stream: int = 0) -> Number:
         return self.algebra.widen(self._readers[stream](spot))
@@ -111,9 +133,14 @@ class Frame:
         place = self.y + row
         place.store(self._finished(total, lambda: place.load(total.lanes)))
 
-    def scatter(self, rows: list[Value], total: Number, shift: int = 0) -> None:
-        """Finish one row for each lane. All are read before any is written, so lanes may repeat."""
-        y = self.y + shift
+    def scatter(self, rows: Pointer, totals: list[Number]) -> None:
+        """Finish each lane's row with the first total, and the rows below it with the others."""
+        listed = self.simd.positions(rows, self.lanes)
+        for shift, total in enumerate(totals):
+            self._scatter(self.y + shift, listed, total)
+
+    def _scatter(self, y: Pointer, rows: list[Value], total: Number) -> None:
+        """All rows are read before any is written, so lanes may repeat."""
         result = self._finished(total, lambda: self.simd.pick(y, rows))
         for lane, row in enumerate(rows):
             y[row] = result.lane(lane)
@@ -132,6 +159,10 @@ class Frame:
 
     def _scalar(self, pair: Pointer) -> Number:
         return self.algebra.widen(number([pair[part] for part in range(self.x.parts)]))
+
+    def _open_streams(self) -> list[Reader]:
+        decoders = enumerate(self.kernel.decoders)
+        return [decoder.reader(self, self._namespace(i)) for i, decoder in decoders]
 
     def _namespace(self, stream: int) -> Callable[[str], Pointer]:
         return lambda name: self.arrays[f"{name}{stream}"]

@@ -22,7 +22,7 @@ class Rows:
     def emit(self, k: Frame) -> None:
         indptr, lanes = k.arrays["indptr"], k.lanes if self.vectorised else 1
         stride = self.factor * lanes
-        with k.b.loop(k.first, k.last) as row:
+        with k.units() as row:
             start, stop, total = indptr[row], indptr[row + 1], k.sum(1)
             rest = stop - (stop - start) % stride if stride > 1 else start
             if stride > 1:
@@ -32,10 +32,11 @@ class Rows:
                         for turn in range(self.factor):
                             operands = _operands(k, entry + turn * lanes, lanes)
                             sums[turn % len(sums)].add_product(*operands)
-                    total.add(k.algebra.reduce(reduce(k.algebra.add, (s.value for s in sums))))
+                    total.add(k.reduce(reduce(k.algebra.add, (s.value for s in sums))))
             with k.b.loop(rest, stop) as entry:
                 total.add_product(*_operands(k, entry, 1))
-            k.finish(row, total.value)
+            with k.once():
+                k.finish(row, total.value)
 
 
 def _operands(k: Frame, entry: Value, lanes: int) -> tuple:
@@ -72,7 +73,7 @@ class Combine:
 
     def emit(self, k: Frame) -> None:
         starts = k.arrays["starts"]
-        with k.b.loop(k.first, k.last) as unit:
+        with k.units() as unit:
             total = k.sum(1)
             with k.b.loop(starts[unit], starts[unit + 1]) as piece:
                 total.add(k.scratch[piece])

@@ -52,7 +52,7 @@ class Run:
     """Consecutive elements from a base: a diagonal across rows, or a stretch along one."""
 
     def enter(self, k: Frame, unit: Value) -> Step:
-        return lambda index, turn: [(k.x + k.arrays["bases"][index]).load(k.lanes)]
+        return lambda index, turn: [k.load(k.x + k.arrays["bases"][index], k.lanes)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Broadcast:
     """One column for all lanes."""
 
     def enter(self, k: Frame, unit: Value) -> Step:
-        return lambda index, turn: [k.x[k.arrays["bases"][index]].splat(k.lanes)]
+        return lambda index, turn: [k.splat(k.x[k.arrays["bases"][index]], k.lanes)]
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Stencil:
 
     def enter(self, k: Frame, unit: Value) -> Step:
         x = k.x + k.arrays["rows"][unit]
-        return lambda index, turn: [(x + self.offsets[turn]).load(k.lanes)]
+        return lambda index, turn: [k.load(x + self.offsets[turn], k.lanes)]
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Sliced:
     chains: int = 1
 
     def emit(self, k: Frame) -> None:
-        with k.b.loop(k.first, k.last) as unit:
+        with k.units() as unit:
             fetch = self.access.enter(k, unit)
             chains = [[k.sum(k.lanes) for _ in range(self.height)] for _ in range(self.chains)]
 
@@ -137,13 +137,15 @@ class Sliced:
             case "consecutive":
                 k.finish(rows[unit], totals[0])
             case "listed":
-                listed = k.simd.positions(rows + unit * k.lanes, k.lanes)
-                for shift, total in enumerate(totals):
-                    k.scatter(listed, total, shift)
+                k.scatter(rows + unit * k.lanes, totals)
             case "along":
-                k.finish(rows[unit], k.algebra.reduce(totals[0]))
+                row, total = rows[unit], k.reduce(totals[0])
+                with k.once():
+                    k.finish(row, total)
             case "piece":
-                k.scratch[rows[unit]] = k.algebra.reduce(totals[0])
+                total = k.reduce(totals[0])
+                with k.once():
+                    k.scratch[rows[unit]] = total
 
 
 def unrolled(

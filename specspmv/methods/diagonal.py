@@ -46,13 +46,13 @@ class Diagonals:
     shifts: tuple[int, ...]
 
     def emit(self, k: Frame) -> None:
-        with k.b.loop(k.first, k.last) as unit:
+        with k.units() as unit:
             top, sums = k.arrays["rows"][unit], [k.sum(k.lanes), k.sum(k.lanes)]
             masks = k.arrays["masks"] + unit * len(self.offsets)
             for d, offset in enumerate(self.offsets):
                 mask = k.simd.mask(masks + d)
                 values = k.values(Spot(top + self.shifts[d], k.lanes), self.streams[d])
-                sums[d % 2].add_product(values, (k.x + top + offset).load(k.lanes), mask)
+                sums[d % 2].add_product(values, k.load(k.x + top + offset, k.lanes), mask)
             k.finish(top, k.algebra.add(sums[0].value, sums[1].value))
 
 
@@ -148,6 +148,7 @@ def _parts(
     lanes, stored = problem.lanes, offsets >= 0 if mirrored else np.ones(len(offsets), np.bool_)
     present = places[:, : problem.rows - problem.rows % lanes] >= 0
     masks = np.packbits(present.reshape(len(offsets), problem.rows // lanes, lanes), -1, "little")
+    masks = masks.view(f"<u{masks.shape[-1]}")
     # A mirrored read starts `offset` rows early, so that many more values lead each stream.
     leads = np.abs(offsets) * mirrored
     streams = []

@@ -96,6 +96,7 @@ def _cycles(problem: Problem, side: int) -> float:
 class Genoski(Method):
     name = "genoski"
     parameters = {"side": (4, 2), **INDICES, **VALUES, **STREAMING}
+    runs_on_gpu = False
 
     def candidates(self, problem: Problem) -> Iterator[Settings]:
         yield {"side": min((4, 2), key=lambda side: _cycles(problem, side))}

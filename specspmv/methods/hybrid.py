@@ -19,6 +19,7 @@ import numpy as np
 
 from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entries, sample, survey
+from specspmv.ir.simd import WARP
 from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method, Settings
 from specspmv.packing import costs, shared
 from specspmv.packing.along import PANEL_COLUMNS, along_parts, split_rows
@@ -122,6 +123,7 @@ class Hybrid(Method):
     def candidates(self, problem: Problem) -> Iterator[Settings]:
         longest, weight = problem.lengths.max(initial=0), costs.weight(problem)
         unbalanced = problem.threads > 1 and longest > problem.nnz / (8 * problem.threads)
+        unbalanced |= problem.lanes == WARP and longest >= 4096  # one warp would hold up the grid
         start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
         yield start
         if 0.7 < _outlook(problem, "all", weight, True).saving < 1:

@@ -116,6 +116,7 @@ def _functions(statements: list[Statement], tiles: Tiles) -> Iterator[Part]:
 class Unfolding(Method):
     name = "unfolding"
     parameters = {}
+    runs_on_gpu = False
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         size = problem.nnz + problem.rows

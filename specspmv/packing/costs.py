@@ -3,6 +3,8 @@
 Only their ratios matter. They describe a core that does two vector loads a cycle; the search
 makes up for other cores by timing several values of `weight`, the cycles that it takes to bring
 in one vector of matrix values: none when they compress away, most when they come from memory.
+
+A GPU is bound by memory, so a warp's "cycles" are about the bytes that each of its lanes moves.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from typing import Any
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.sweeps import BROADCAST, RUN, Sweep
 from specspmv.analysis.values import kind, mostly_repeated
+from specspmv.ir.simd import WARP
 from specspmv.runtime.target import cache_bytes
 
 WEIGHTS = (2, 0, 1, 3, 8)
@@ -24,6 +27,7 @@ STACKED_ROW = 1.5  # a further row that shares a step's lanes of x
 SLICE = 3.0  # entering and leaving a slice
 REDUCE = 8.0  # summing the lanes of a row
 SCALAR_ENTRY, SCALAR_ROW = 1.8, 5.0
+WARP_GATHER = 6.0  # a lane's index, and its share of the sectors of x that the warp touches
 
 
 def beyond_caches(problem: Problem) -> bool:
@@ -38,13 +42,15 @@ def weight(problem: Problem) -> int:
         return 0
     if not problem.changing and (values.itemsize == 1 or mostly_repeated(problem)):
         return 1
-    if beyond_caches(problem):
+    if beyond_caches(problem) or problem.lanes == WARP:
         return 8
     return 2 if problem.nbytes < problem.threads * cache_bytes(2) else 3
 
 
 def indexed_step(lanes: int, weight: float = USUAL_WEIGHT, height: Any = 1) -> Any:
     """Scalar loads are slow enough to hide part of the time that values take to arrive."""
+    if lanes == WARP:
+        return WARP_GATHER + weight * height
     return SCALAR_LOAD * lanes + 0.5 + STACKED_ROW * (height - 1) + weight * (height - 0.4)
 
 

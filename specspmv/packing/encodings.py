@@ -82,7 +82,7 @@ class Plain:
         return {"values": source.values}
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
-        return lambda spot: k.streamed(array("values") + spot.position, k.lanes).load(spot.lanes)
+        return lambda spot: k.load(k.streamed(array("values") + spot.position, k.lanes), spot.lanes)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Constant:
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
         value = array("value")[0]
-        return lambda spot: value.splat(spot.lanes)
+        return lambda spot: k.splat(value, spot.lanes)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class ByRow:
     def reader(self, k: Frame, array: Lookup) -> Reader:
         def read(spot: Spot) -> Number:
             assert spot.unit is not None
-            return (array("values") + spot.unit * spot.lanes).load(spot.lanes)
+            return k.load(array("values") + spot.unit * spot.lanes, spot.lanes)
 
         return read
 
@@ -148,10 +148,10 @@ class ByDiagonal:
 
         def read(spot: Spot) -> Number:
             if spot.turn in constants:
-                return constants[spot.turn].splat(spot.lanes)
+                return k.splat(constants[spot.turn], spot.lanes)
             assert spot.unit is not None
             vector = spot.unit * len(varying) + varying.index(spot.turn)
-            return k.streamed(array("values") + vector * spot.lanes, k.lanes).load(spot.lanes)
+            return k.load(k.streamed(array("values") + vector * spot.lanes, k.lanes), spot.lanes)
 
         return read
 
@@ -198,7 +198,7 @@ class Vectors:
     def reader(self, k: Frame, array: Lookup) -> Reader:
         def read(spot: Spot) -> Number:
             assert spot.vector is not None
-            return (array("table") + array("codes")[spot.vector] * spot.lanes).load(spot.lanes)
+            return k.load(array("table") + array("codes")[spot.vector] * spot.lanes, spot.lanes)
 
         return read
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key")
 Call = Callable[[], object]
+Turn = Callable[[Call], float]  # like `turn`, but perhaps by another device's clock
 
 BATCH_SECONDS = 120e-6  # long against the clock and a worker's waking, short against noise
 SLOW_CALL_SECONDS = 1e-3  # from here on, one call is as steady as several batches
@@ -44,7 +45,9 @@ def turn(call: Call) -> float:
     return best
 
 
-def contend(calls: Mapping[Key, Call], deadline: float = math.inf) -> dict[Key, Result]:
+def contend(
+    calls: Mapping[Key, Call], deadline: float = math.inf, turn: Turn = turn
+) -> dict[Key, Result]:
     """Time rivals until one clearly leads, or `perf_counter` passes the deadline."""
     times: dict[Key, list[float]] = {key: [] for key in calls}
     running = list(calls)
@@ -77,7 +80,7 @@ def compare(calls: Mapping[Key, Call]) -> dict[Key, Result]:
     return {key: Result(min(times[key]), median(ratios.get(key, [1.0]))) for key in calls}
 
 
-def race(calls: Mapping[Key, Call], rounds: int = 7) -> dict[Key, float]:
+def race(calls: Mapping[Key, Call], rounds: int = 7, turn: Turn = turn) -> dict[Key, float]:
     """Each rival's best seconds for a call, with none dropped: for reports."""
     turns = [{key: turn(call) for key, call in calls.items()} for _ in range(rounds)]
     return {key: min(seconds[key] for seconds in turns) for key in calls}

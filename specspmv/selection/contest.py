@@ -122,7 +122,7 @@ class Contest:
     def _race(self, heat: list[Entrant], rewrites_x: bool) -> None:
         entrants = {e.product.plan: e for e in ([self.leader] if self.leader else []) + heat}
         calls = {plan: self._multiply(entrant) for plan, entrant in entrants.items()}
-        results = timing.contend(calls)
+        results = self._contend(calls)
         for plan, result in results.items():
             trial = self.trials[plan]
             self.trials[plan] = replace(trial, seconds=min(trial.seconds, result.seconds))
@@ -131,6 +131,9 @@ class Contest:
             results = timing.contend({p: partial(self._after_writing, c) for p, c in calls.items()})
             scores = {plan: (scores[plan] * results[plan].slowdown) ** 0.5 for plan in scores}
         self.leader = entrants[min(scores, key=lambda plan: scores[plan] * self._handicap(plan))]
+
+    def _contend(self, calls: dict[Plan, timing.Call]) -> dict[Plan, timing.Result]:
+        return timing.contend(calls)
 
     def _multiply(self, entrant: Entrant) -> timing.Call:
         return partial(entrant.product.run(self._x.dtype), self._x, self._y)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from time import perf_counter
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
+from specspmv.methods.method import Method
 from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product, build, pack
 from specspmv.reference import Reference
@@ -18,7 +19,7 @@ from specspmv.runtime.store import Store, using
 from specspmv.selection import decisions, model, payback
 from specspmv.selection.contest import Contest
 from specspmv.selection.progress import progress
-from specspmv.selection.search import EFFORTS, ranking, search
+from specspmv.selection.search import EFFORTS, Space, ranking, search
 from specspmv.selection.space import Forecast
 from specspmv.tuning import Source, Tuning
 
@@ -75,7 +76,7 @@ class Tuner:
 
     def _decide(self, problem: Problem, start: float) -> Choice:
         chosen = [methods.named(str(self.method))] if self.method else methods.REGISTRY.values()
-        forecast = Forecast(problem, chosen, model.load(model.locate(self.model)))
+        forecast = self._forecast(problem, chosen)
         plans = ranking(forecast.expected, math.inf if self.calls is None else self.calls)
         if not plans:
             raise NotApplicable(f"{self.method} has no plan for this matrix")
@@ -85,10 +86,10 @@ class Tuner:
             return self._follow(problem, plans, "predicted", start)
         return self._search(problem, forecast, start, first_build + repaid)
 
-    def _search(self, problem: Problem, forecast: Forecast, start: float, limit: float) -> Choice:
+    def _search(self, problem: Problem, forecast: Space, start: float, limit: float) -> Choice:
         effort = EFFORTS[self.effort]
         with progress(self.progress) as advance:
-            contest = Contest(problem, start, lambda plan: advance(f"tuning: {plan.method}"))
+            contest = self._contest(problem, start, lambda plan: advance(f"tuning: {plan.method}"))
             budget = effort.seconds + effort.multiplies * contest.scipy_seconds
             search(forecast, effort, contest, min(budget, limit))
         product, times = contest.outcome()
@@ -103,7 +104,7 @@ class Tuner:
             try:
                 plan = methods.named(plan.method).complete(plan)
                 plan = plan.replace(threads=min(plan.threads, problem.threads))
-                product = build(problem, plan, pack(problem, plan))
+                product = self._build(problem, plan)
             except NotApplicable as reason:
                 refusal = reason
             else:
@@ -113,3 +114,14 @@ class Tuner:
 
     def _source(self, source: Source) -> Source:
         return "forced" if self.method else source
+
+    # What depends on the device.
+
+    def _forecast(self, problem: Problem, chosen: Iterable[Method]) -> Space:
+        return Forecast(problem, chosen, model.load(model.locate(self.model)))
+
+    def _contest(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> Contest:
+        return Contest(problem, start, announce)
+
+    def _build(self, problem: Problem, plan: Plan) -> Product:
+        return build(problem, plan, pack(problem, plan))

@@ -1,0 +1,83 @@
+"""One matrix's benchmark on a GPU: cuSPARSE, the default tuning and each method, by its events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from specspmv.analysis.problem import Problem
+from specspmv.api import tune
+from specspmv.benchmark import cusparse
+from specspmv.benchmark.race import Entrant, check
+from specspmv.benchmark.results import CUSPARSE, DEFAULT, Comparison, Result
+from specspmv.cuda import device
+from specspmv.cuda.tuner import posed
+from specspmv.ir.semiring import PLUS_TIMES
+from specspmv.operator.explain import describe
+from specspmv.plan import NotApplicable
+from specspmv.reference import Reference
+from specspmv.runtime import timing
+from specspmv.runtime.program import Array
+
+
+def measure(
+    A: sp.csr_array, methods: Sequence[str], effort: str, announce: Callable[[str], None]
+) -> Comparison:
+    """Compare everything on a real canonical matrix with at least one entry."""
+    problem = posed(A, device.current(), None, PLUS_TIMES)
+    bench = _Bench(problem, effort)
+    scipy_seconds = timing.race({"scipy": lambda: A @ bench.reference.x})["scipy"]
+    results = {"scipy": Result("on the CPU", scipy_seconds, 0.0, problem.nbytes / A.nnz, None)}
+    declined, peers = {}, list(bench.peers())
+    for method in (None, *methods):
+        announce(method or DEFAULT)
+        try:  # one at a time, which bounds the GPU's memory, and each beside the peers
+            times = bench.race([*peers, bench.tuned(method)])
+        except NotApplicable as refusal:
+            declined[method or DEFAULT] = str(refusal)
+            continue
+        for entrant, seconds in times.items():
+            if entrant.name not in results or seconds < results[entrant.name].seconds:
+                size = entrant.matrix_bytes and entrant.matrix_bytes / A.nnz
+                result = Result(entrant.variant, seconds, entrant.setup_seconds, size, None)
+                results[entrant.name] = result
+    return Comparison(problem.rows, problem.cols, problem.nnz, A.dtype.name, results, declined)
+
+
+class _Bench:
+    """All entrants read one `x` and write one `y`, and are called without checks of either."""
+
+    def __init__(self, problem: Problem, effort: str) -> None:
+        self.problem, self.effort, self.reference = problem, effort, Reference(problem)
+        spoilt = np.full(problem.rows, np.nan, problem.matrix.dtype)
+        self.x, self.y, self._spoilt = map(device.cupy().array, (self.reference.x, spoilt, spoilt))
+
+    def peers(self) -> Iterator[Entrant]:
+        for variant, multiply in cusparse.variants(self.problem.matrix, self.x, self.y):
+            product = partial(self._product, multiply)
+            yield Entrant(CUSPARSE, variant, multiply, product, matrix_bytes=self.problem.nbytes)
+
+    def tuned(self, method: str | None) -> Entrant:
+        A, start = self.problem.matrix, perf_counter()
+        op: Any = tune(
+            A, effort=self.effort, method=method, device="cuda", cache=False, progress=False
+        )
+        setup_seconds, packed = perf_counter() - start, op._product()
+        multiply = partial(packed.launcher(A.dtype), self.x, self.y)
+        name, product = method or DEFAULT, partial(self._product, multiply)
+        return Entrant(name, describe(op.plan), multiply, product, setup_seconds, packed.nbytes)
+
+    def race(self, entrants: Sequence[Entrant]) -> dict[Entrant, float]:
+        for entrant in entrants:
+            check(entrant, self.reference)
+        return timing.race({entrant: entrant.multiply for entrant in entrants}, turn=device.turn)
+
+    def _product(self, multiply: timing.Call) -> Array:
+        self.y[...] = self._spoilt
+        multiply()
+        return self.y.get()

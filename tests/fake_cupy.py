@@ -1,0 +1,218 @@
+"""As much of CuPy 13 and 14 as the library uses, with their signatures, on an emulated GPU.
+
+It is strict where a GPU is: its arrays refuse to become numpy's, each allocation touches a guard
+page and starts out as NaN, and a launch must match the parameters that the PTX declares. Its clock
+counts the bytes that launches are given, so searches come out the same every time.
+"""
+
+import ctypes
+import re
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import warps
+from guarded import guarded
+
+from specspmv.cuda import device as real_device
+from specspmv.cuda.grid import Grid
+from specspmv.runtime import jit
+
+state = SimpleNamespace()
+_grids = {}  # by their PTX, which nothing here can run
+
+
+class ndarray:
+    def __init__(self, memory, gpu):
+        self._memory, self.device = memory, SimpleNamespace(id=gpu)
+        self.data = SimpleNamespace(ptr=memory.ctypes.data if memory.size else 0)
+        for name in ("shape", "dtype", "ndim", "size", "nbytes"):
+            setattr(self, name, getattr(memory, name))
+
+    @property
+    def T(self):
+        return ndarray(self._memory.T, self.device.id)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._memory.__array_interface__
+
+    def get(self):
+        state.downloads += 1
+        return self._memory.copy()
+
+    def copy(self, order="C"):
+        return array(self._memory, order=order)
+
+    def __getitem__(self, index):
+        return ndarray(self._memory[index], self.device.id)
+
+    def __setitem__(self, index, value):
+        self._memory[index] = value._memory
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def __dlpack__(self):
+        return self
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+
+def empty(shape, dtype=float, order="C"):
+    return array(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -1, dtype), order=order)
+
+
+def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
+    content = np.asarray(obj, dtype)
+    memory = guarded(content.T, state.end).T if order == "F" else guarded(content, state.end)
+    return ndarray(memory, state.gpu)
+
+
+def asarray(a, dtype=None, order=None):
+    if not hasattr(a, "__cuda_array_interface__"):
+        return array(a, dtype, order=order)
+    memory = np.asarray(SimpleNamespace(__array_interface__=a.__cuda_array_interface__, owner=a))
+    converted = np.asarray(memory, dtype, order)
+    return ndarray(memory, state.gpu) if converted is memory else array(converted, order=order)
+
+
+def from_dlpack(array):
+    return array.__dlpack__()
+
+
+class csr_matrix:
+    def __init__(self, arg1):
+        self._matrix = sp.csr_matrix(arg1, copy=True)
+
+    def get(self):
+        return self._matrix.copy()
+
+
+class Module:
+    def load(self, cubin):
+        assert type(cubin) is bytes
+        self._ptx, self._gpu = cubin.decode(), state.gpu
+
+    def get_function(self, name):
+        declared = re.search(rf"\.entry {name}\((.*?)\)", self._ptx, re.S)[1]
+        types = re.findall(r"\.param \.(\w+)", declared)
+
+        def function(grid, block, args):
+            assert type(grid) is tuple and type(block) is tuple and self._gpu == state.gpu
+            (blocks,), (threads,) = grid, block
+            assert 0 < threads <= 1024 and 8 * len(args) <= 4096
+            words = [_word(*pair) for pair in zip(args, types, strict=True)]
+            warps.launch(_grids[self._ptx], max(1, blocks), threads, words)
+            state.launches += 1
+            state.milliseconds += 1 + 1e-3 * sum(getattr(a, "nbytes", 0) for a in args)
+
+        return function
+
+
+def _word(argument, declared):
+    """CuPy passes an array as a record that starts with its address, and a scalar as its bits."""
+    assert (declared == "f64") == isinstance(argument, np.float64) and declared.endswith("64")
+    if isinstance(argument, ndarray):
+        assert argument._memory.flags.forc and argument.device.id == state.gpu
+        return argument.data.ptr
+    return 0 if argument is None else argument.view(np.int64)
+
+
+class Event:
+    def record(self):
+        self.milliseconds, self.done = state.milliseconds, False
+
+    def synchronize(self):
+        self.done = True
+
+
+def _get_elapsed_time(start_event, end_event):
+    assert end_event.done
+    return end_event.milliseconds - start_event.milliseconds
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+def _get_device_properties(device):
+    if state.properties is None:
+        raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    return state.properties
+
+
+cuda = SimpleNamespace(
+    Module=Module,
+    Event=Event,
+    Device=lambda: SimpleNamespace(cusparse_handle=1),
+    get_elapsed_time=_get_elapsed_time,
+    runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
+        CUDA_R_32F=0,
+        CUDA_R_64F=1,
+        getDevice=lambda: state.gpu,
+        getDeviceProperties=_get_device_properties,
+        deviceSynchronize=lambda: None,
+    ),
+)
+
+
+def _spmv(handle, opA, alpha, matA, vecX, beta, vecY, computeType, alg, externalBuffer):
+    number = (ctypes.c_float, ctypes.c_double)[computeType]
+    assert opA == 0 and number.from_address(beta).value == 0 and externalBuffer
+    vecY._memory[:] = number.from_address(alpha).value * (matA._matrix @ vecX._memory)
+    state.milliseconds += 20 + alg
+
+
+_descriptor = SimpleNamespace(create=lambda described: SimpleNamespace(desc=described))
+_MODULES = {
+    "cupy": sys.modules[__name__],
+    "cupyx.scipy.sparse": SimpleNamespace(
+        csr_matrix=csr_matrix, issparse=lambda x: isinstance(x, csr_matrix)
+    ),
+    "cupyx.cusparse": SimpleNamespace(SpMatDescriptor=_descriptor, DnVecDescriptor=_descriptor),
+    "cupy_backends.cuda.libs": SimpleNamespace(
+        cusparse=SimpleNamespace(
+            CUSPARSE_OPERATION_NON_TRANSPOSE=0,
+            CUSPARSE_MV_ALG_DEFAULT=0,
+            CUSPARSE_CSRMV_ALG2=3,
+            spMV_bufferSize=lambda handle, opA, alpha, matA, vecX, beta, vecY, computeType, alg: 64,
+            spMV=_spmv,
+        )
+    ),
+}
+
+
+def install(monkeypatch):
+    """Stand in for CuPy until the test ends."""
+
+    def source(routine, target, language, generate=jit.source):
+        text = generate(routine, target, language)
+        if isinstance(routine, Grid):
+            _grids[text] = routine
+            state.compiled += 1
+        return text
+
+    vars(state).update(gpu=0, end="end", launches=0, downloads=0, compiled=0, milliseconds=0.0)
+    state.properties = {"name": b"Emulated GPU", "major": 8, "minor": 6}
+    for name, module in _MODULES.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(jit, "source", source)
+    real_device._module.cache_clear()
+    return sys.modules[__name__]
+
+
+def or_real(kind, monkeypatch):
+    """The emulated CuPy, or for "gpu" the real one; the test is skipped if that has no GPU."""
+    if kind == "emulated":
+        return install(monkeypatch)
+    try:
+        real_device.current()
+    except real_device.Unavailable as reason:
+        pytest.skip(str(reason))
+    real_device._module.cache_clear()
+    return real_device.cupy()
