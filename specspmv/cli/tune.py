@@ -5,39 +5,52 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
-
+from specspmv import report
 from specspmv.cli import options, output
 from specspmv.operator.explain import explain
 from specspmv.operator.operator import Operator
-from specspmv.runtime import timing
+from specspmv.operator.side import Side
+from specspmv.report.measure import timed
 from specspmv.tuning import Tuning
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_tuning(parser)
+    parser.add_argument(
+        "--report", metavar="PAGE", type=Path, help="also write the tuning, with pictures, as HTML"
+    )
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    op = options.tuned(arguments)
-    tuning = op.tuning if op.tuning.speedup else _timed(op)
+    if arguments.report:
+        _require_other_file(arguments.report, Path(arguments.file))
+        report.require_page(arguments.report)
+    op, name = options.tuned(arguments), output.printable(arguments.file)
+    side = replace(op._side, tuning=timed(op._side))
+    if arguments.report:  # first, so that a closed pipe does not lose it
+        _write_page(arguments.report, side, output.printable(Path(arguments.file).name))
     if arguments.json:
-        output.print_json({"file": arguments.file, **_report(op, tuning)})
+        output.print_json({"file": arguments.file, **_fields(op, side.tuning)})
     else:
-        print(f"{output.printable(arguments.file)}: {explain(replace(op._side, tuning=tuning))}")
+        print(f"{name}: {explain(side)}")
     return 0
 
 
-def _timed(op: Operator) -> Tuning:
-    """A predicted plan comes without times, and the report needs them."""
-    A, x, y = op.tocsr(), np.ones(op.shape[1], op.dtype), np.empty(op.shape[0], op.dtype)
-    seconds = timing.race({"ours": lambda: op.apply(x, out=y), "scipy": lambda: A @ x})
-    return replace(op.tuning, multiply_seconds=seconds["ours"], scipy_seconds=seconds["scipy"])
+def _require_other_file(page: Path, matrix: Path) -> None:
+    if page.exists() and matrix.exists() and page.samefile(matrix):
+        raise ValueError(f"{page}: the report would overwrite the matrix")
 
 
-def _report(op: Operator, tuning: Tuning) -> dict[str, object]:
+def _write_page(path: Path, side: Side, title: str) -> None:
+    from specspmv.report.page import document  # only now, as it loads matplotlib
+
+    path.write_text(document(side, title), "utf-8")
+
+
+def _fields(op: Operator, tuning: Tuning) -> dict[str, object]:
     return {
         "rows": int(op.shape[0]),
         "cols": int(op.shape[1]),

@@ -1,0 +1,168 @@
+"""A tuning as one piece of HTML, which needs no script, no network and no other file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from matplotlib.figure import Figure
+
+from specspmv.operator.explain import describe, duration
+from specspmv.operator.side import Side
+from specspmv.report import canvas, figures, measure
+from specspmv.report.measure import Traffic
+from specspmv.report.regions import Region, regions
+from specspmv.runtime.store import using
+from specspmv.tuning import Tuning
+
+_ORIGINS = {
+    "measured": "The search timed its candidates on this matrix.",
+    "predicted": "The plan was predicted, so no rival was timed.",
+    "cache": "The plan came from the cache, so no rival was timed in this run.",
+    "forced": "The caller chose the method or the plan.",
+}
+
+
+def document(side: Side, title: str) -> str:
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<title>{escape(title)}</title>\n<body style="margin: 0">\n'
+        f"{fragment(side, title)}\n</body>\n</html>\n"
+    )
+
+
+def fragment(side: Side, title: str) -> str:
+    """Its styles apply only within it, so it can stand in another page."""
+    problem, product = side.problem, side.product
+    ours, scipy = measure.traffic(problem, product)
+    with using(side.planner.store):
+        tuning, found = measure.timed(side), regions(problem, product)
+        roof = measure.roof(product, sum(ours)) if problem.nnz else None
+    style = files("specspmv.report").joinpath("page.css").read_text("utf-8")
+    lines = [f"<style>\n{style}</style>", '<div class="specspmv">', *_heading(side, title)]
+    if roof is None:
+        lines += ["<p>The matrix has no entries, so there is nothing to draw or to compare.</p>"]
+    else:
+        lines += [
+            _cards(side, tuning, sum(ours), roof),
+            *_sparsity(side, found),
+            *_candidates(side, tuning),
+            *_bandwidth(tuning, ours, scipy, roof, product.plan.threads),
+            *_payback(tuning),
+        ]
+    return "\n".join([*lines, "</div>"])
+
+
+def _heading(side: Side, title: str) -> Iterator[str]:
+    problem, product = side.problem, side.product
+    yield f"<h1>{escape(title)}</h1>"
+    yield (
+        f"<p>{problem.rows:,} × {problem.cols:,}, {problem.nnz:,} nonzeros, "
+        f"{problem.matrix.dtype}, {escape(str(problem.semiring))}, "
+        f"for {escape(product.target.cpu)}<br><code>{escape(describe(product.plan))}</code></p>"
+    )
+
+
+def _cards(side: Side, tuning: Tuning, moved: int, roof: float) -> str:
+    stored, csr = (held.nbytes / side.problem.nnz for held in (side.product, side.problem))
+    ours, scipy = _seconds(tuning)
+    count = tuning.break_even
+    cards = (
+        (f"{scipy / ours:.2f}×", "as fast as<br>scipy"),
+        (duration(ours), f"a multiply<br>scipy: {duration(scipy)}"),
+        (f"{stored:.1f} B", f"a nonzero<br>CSR: {csr:.1f} B"),
+        (f"{moved / ours / roof:.0%}", f"of the roof<br>at {roof / 1e9:.3g} GB/s"),
+        (f"{count:,}", "multiplies to<br>break even") if count else ("never", "breaks even"),
+    )
+    cells = "".join(f"<div><b>{figure}</b>{meaning}</div>" for figure, meaning in cards)
+    return f'<div class="cards">{cells}</div>'
+
+
+def _sparsity(side: Side, found: Sequence[Region]) -> Iterator[str]:
+    rows = [
+        (
+            f'<span class="swatch" style="background: {figures.colour(i)}"></span>'
+            f"{escape(region.loop)}<small>values: {escape(region.values)}</small>",
+            f"{region.rows:,}",
+            f"{region.nnz:,}<small>{_percent(region.nnz / side.problem.nnz)}</small>",
+            f"{region.nbytes / region.nnz:.1f}",
+        )
+        for i, region in enumerate(found)
+    ]
+    yield "<h2>Encodings</h2>"
+    yield "<p>Colour shows the loop that multiplies each region, and depth how dense it is.</p>"
+    yield '<div class="row"><div>'
+    yield _image(figures.sparsity(found, side.product.shape), "The nonzeros, by encoding")
+    yield "</div><div>"
+    yield _table(("Encoding", "Rows", "Nonzeros", "Bytes each"), rows)
+    yield "</div></div>"
+
+
+def _candidates(side: Side, tuning: Tuning) -> Iterator[str]:
+    (ours, scipy), chosen = _seconds(tuning), side.product.plan
+    trials = sorted(tuning.trials, key=lambda trial: trial.seconds)
+    seconds = {trial.plan: trial.seconds for trial in trials} | {chosen: ours}
+    said = [_ORIGINS[tuning.source]]
+    if tuning.source == "cache":
+        said += ["If it was timed when it was chosen, these are those times."]
+    if len(seconds) > figures.MOST_BARS:
+        said += [f"These are the fastest {figures.MOST_BARS} of {len(seconds)}."]
+    if len(seconds) > 1:
+        said += ["The winner was timed once more at the end, beside scipy."]
+    yield f"<h2>Candidates</h2><p>{' '.join(said)}</p>"
+    yield _image(figures.candidates(seconds, chosen, scipy), "Each plan's time beside scipy's")
+    if trials:
+        rows = [
+            (escape(describe(trial.plan)), duration(trial.seconds), duration(trial.build_seconds))
+            for trial in trials
+        ]
+        table = _table(("Plan", "Multiply", "Build"), rows)
+        yield f"<details><summary>Every trial ({len(trials)})</summary>{table}</details>"
+
+
+def _bandwidth(
+    tuning: Tuning, ours: Traffic, scipy: Traffic, roof: float, threads: int
+) -> Iterator[str]:
+    our_seconds, scipy_seconds = _seconds(tuning)
+    readers = "one thread" if threads == 1 else f"{threads} threads"
+    yield (
+        f"<h2>Bytes and bandwidth</h2><p>A multiply moves {figures.size(sum(ours))}. The roof is "
+        f"how fast {readers} can just read that much, from whichever cache or memory holds it. "
+        "Near the roof only fewer bytes can help; far below it, the limit lies elsewhere.</p>"
+    )
+    rates = figures.bandwidth(sum(ours) / our_seconds, sum(scipy) / scipy_seconds, roof)
+    yield '<div class="row">'
+    yield f"<div>{_image(figures.bytes_moved(ours, scipy), 'Bytes moved by one multiply')}</div>"
+    yield f"<div>{_image(rates, f'Bandwidth, under a roof of {roof / 1e9:.3g} GB/s')}</div>"
+    yield "</div>"
+
+
+def _payback(tuning: Tuning) -> Iterator[str]:
+    (ours, scipy), count = _seconds(tuning), tuning.break_even
+    outcome = "The kernel is no faster than scipy, so that is never repaid."
+    if count:
+        outcome = f"Each multiply saves {duration(scipy - ours)}, so {count:,} repay it."
+    yield f"<h2>Break-even</h2><p>Set-up took {duration(tuning.seconds)}. {outcome}</p>"
+    yield _image(figures.payback(tuning.seconds, ours, scipy, count), "Time against multiplies")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+
+
+def _seconds(tuning: Tuning) -> tuple[float, float]:
+    assert tuning.multiply_seconds is not None and tuning.scipy_seconds is not None
+    return tuning.multiply_seconds, tuning.scipy_seconds
+
+
+def _image(figure: Figure, description: str) -> str:
+    return f'<img alt="{escape(description)}" src="{canvas.data_address(figure)}">'
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are HTML already."""
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>\n" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>"

@@ -1,0 +1,255 @@
+"""The tuning report, the notebook view and the benchmark's plot."""
+
+import base64
+import gc
+import json
+import re
+import subprocess
+import sys
+import weakref
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import awkward
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import specspmv
+from specspmv import Plan, gallery
+from specspmv.benchmark import graphblas, mkl, race
+from specspmv.cli import bench, main
+from specspmv.report import figures, measure, page, regions, speedups
+from specspmv.tuning import Trial, Tuning
+
+MARKUP = "<img src=x onerror=alert(1)> & $\\frac$ 行列"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+        self.images = [attributes["src"] for tag, attributes in self.tags if tag == "img"]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def side_of(A, method="hybrid", **options):
+    plan = Plan(method) if isinstance(method, str) else method
+    return specspmv.tune(A, method=plan, **options)._side
+
+
+def regions_of(A, method="hybrid", **options):
+    side = side_of(A, method, **options)
+    return regions.regions(side.problem, side.product)
+
+
+@pytest.fixture
+def file(tmp_path):
+    sp.save_npz(tmp_path / f"{MARKUP}.npz", gallery.poisson(9, 11))
+    return str(tmp_path / f"{MARKUP}.npz")
+
+
+@pytest.fixture
+def without_matplotlib(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+
+
+@pytest.fixture
+def without_drawing(monkeypatch):
+    """Figures are still made, but not rendered, which is most of a page's time."""
+    monkeypatch.setattr(page.canvas, "data_address", lambda figure: "data:,")
+
+
+@pytest.mark.parametrize("method", specspmv.METHODS)
+def test_every_method_puts_each_entry_in_one_region(method):
+    A = awkward.matrix("clustered" if method == "hybrid" else "15x17", "random")
+    found = regions_of(A, method)
+    assert sum(region.nnz for region in found) == A.nnz
+    if max(A.shape) <= regions.CELLS:
+        assert (sum(region.counts for region in found) == (A.toarray() != 0)).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "complex64"}, {"semiring": "min_plus"}], ids=lambda o: str(o)
+)
+def test_regions_lie_where_their_rows_are(options):
+    band = gallery.banded(600, (0, 1, 2))[:128]
+    long_rows = sp.csr_array(np.arange(1.0, 1201).reshape(2, 600))
+    long_rows[1, 200:] = 0
+    long_rows.eliminate_zeros()
+    long_rows.data[-1] = np.nan
+    A = sp.vstack([band, long_rows])
+    found = regions_of(A, Plan("hybrid", split=512, weight=0), **options)
+    rows = {tuple(np.flatnonzero(r.counts.sum(axis=1)).tolist()): r.loop for r in found}
+    assert rows.pop((129,)) in ("long rows", "dense rows")
+    assert rows == {tuple(range(128)): "stencils", (128,): "split rows"}
+    pixels = figures._pixels(found)
+    assert len({tuple(pixel) for pixel in pixels[[0, 128, 129], 0]}) == 3
+    assert (pixels[0, 100] == 255).all()
+
+
+def test_unfolding_owns_its_long_rows_beside_a_loop_for_empty_ones():
+    A = sp.vstack([sp.csr_array(np.ones((1, 510))), sp.csr_array((600, 510))])
+    (region,) = regions_of(A, "unfolding")
+    assert (region.loop, region.values, region.nnz) == ("unfolded", "in the code", 510)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 200_000), (200_000, 1), (200_000, 200_000)])
+def test_the_picture_is_bounded_and_keeps_a_lone_corner(shape):
+    A = sp.coo_array(([1.0], ([shape[0] - 1], [shape[1] - 1])), shape=shape)
+    found = regions_of(A, "csr")
+    (picture,) = figures.sparsity(found, shape).axes[0].images
+    pixels = picture.get_array()
+    assert max(pixels.shape) <= regions.CELLS
+    assert np.count_nonzero(pixels.min(axis=2) < 200) == 1 and pixels[-1, -1].min() < 200
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 3)])
+def test_a_matrix_without_entries_says_so(shape):
+    shown = Page(page.document(side_of(sp.csr_array(shape), "csr"), "empty"))
+    assert "no entries" in shown.text and not shown.images
+
+
+def test_plain_csr_moves_the_bytes_that_scipy_moves():
+    A = gallery.poisson(9, 11)
+    side = side_of(A, "csr")
+    ours, scipy = measure.traffic(side.problem, side.product)
+    assert ours == scipy == (8 * A.nnz, 4 * (A.nnz + 100), 8 * 2 * 99)
+
+
+def test_the_roof_reads_every_byte_that_it_counts(monkeypatch):
+    def race(calls):
+        for call in calls.values():
+            x, y = call.args
+            y.fill(0)
+            assert call() and y.sum() * 8 == 1 << 21
+        return dict.fromkeys(calls, 1e-3)
+
+    monkeypatch.setattr(measure, "_race", race)
+    product = side_of(gallery.poisson(9, 11), Plan("csr", 2), threads=2).product
+    assert measure.roof(product, 1 << 21) == pytest.approx((1 << 21) / 1e-3)
+
+
+def test_tune_writes_one_self_contained_page_with_the_name_as_text(file, tmp_path, capsys):
+    out = tmp_path / "out.html"
+    assert main(["tune", file, "--method", "stencil", "--json", "--report", str(out)]) == 0
+    printed, html = json.loads(capsys.readouterr().out), out.read_text("utf-8")
+    shown = Page(html)
+    assert shown.text.count(MARKUP) == 2  # the title and the heading
+    assert f"{printed['speedup']:.2f}×" in shown.text
+    assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in shown.tags}
+    assert len(shown.images) == 5 and "url(" not in html
+    for address in shown.images:
+        svg = base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")).decode()
+        assert "<svg" in svg and not re.search(r'href="(?!#|data:)', svg)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "said"),
+    [
+        (Tuning("cache", 0.5, (), 0.25, 0.5), "Each multiply saves 250 ms, so 2 repay it"),
+        (Tuning("forced", 0.5, (), 2e-6, 1e-6), "never repaid"),
+        (Tuning("predicted", 0.5), "was predicted"),
+    ],
+)
+def test_a_plan_without_trials_is_still_compared_with_scipy(tuning, said, without_drawing):
+    side = replace(side_of(gallery.poisson(9, 11), "csr"), tuning=tuning)
+    shown = Page(page.fragment(side, "title"))
+    assert said in shown.text and "Every trial" not in shown.text and len(shown.images) == 5
+
+
+def test_many_trials_are_all_listed_and_the_chart_keeps_the_winner(without_drawing):
+    side = side_of(gallery.poisson(9, 11), "csr")
+    trials = tuple(Trial(Plan("unroll", n), n * 1e-6, 0.01) for n in range(1, 31))
+    text = Page(page.fragment(replace(side, tuning=Tuning("measured", 1, trials, 1, 2)), "")).text
+    assert all(f"unroll threads={n}" in text for n in range(1, 31))
+    seconds = {trial.plan: trial.seconds for trial in trials}
+    (axes,) = figures.candidates(seconds, trials[-1].plan, 1e-3).axes
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    assert names[figures.MOST_BARS - 1 :] == ["unroll threads=30", "scipy"]
+
+
+def test_a_notebook_view_is_drawn_once_until_an_update(without_drawing):
+    A = gallery.poisson(9, 11)
+    op = specspmv.tune(A, method=Plan("csr"))
+    first, side = op._repr_html_(), weakref.ref(op._side)
+    assert "Break-even" in first and "<html" not in first and op._repr_html_() is first
+    op.update(2 * A)
+    assert op._repr_html_() is not first
+    gc.collect()
+    assert side() is None
+
+
+def test_showing_a_transpose_starts_no_search():
+    op = specspmv.tune(gallery.scattered(9, 30, 0.2), method=Plan("csr"))
+    held = op.nbytes
+    assert op.T._repr_html_() is None and op.nbytes == held
+
+
+def test_a_notebook_without_matplotlib_falls_back_quietly(without_matplotlib, capsys, recwarn):
+    assert specspmv.tune(np.eye(3), method=Plan("csr"))._repr_html_() is None
+    assert capsys.readouterr() == ("", "") and not recwarn
+
+
+def test_matplotlib_is_not_loaded_until_something_is_drawn():
+    program = "import sys, specspmv.cli; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(("command", "option"), [("tune", "--report"), ("bench", "--plot")])
+class TestRefusedBeforeTheWork:
+    @pytest.fixture
+    def refusal(self, command, option, file, capsys, monkeypatch):
+        def refused(path):
+            monkeypatch.setattr(specspmv, "read", lambda *_: pytest.fail("the work began"))
+            assert main([command, file, option, str(path)]) == 1
+            (line,) = capsys.readouterr().err.splitlines()
+            return line
+
+        return refused
+
+    def test_without_matplotlib(self, refusal, tmp_path, without_matplotlib):
+        assert "pip install 'specspmv[plot]'" in refusal(tmp_path / "out.svg")
+        assert not (tmp_path / "out.svg").exists()
+
+    def test_a_missing_folder(self, refusal, tmp_path):
+        assert "out.svg: No such file" in refusal(tmp_path / "missing" / "out.svg")
+
+    def test_a_folder(self, refusal, tmp_path):
+        (tmp_path / "out.svg").mkdir()
+        assert "Is a directory" in refusal(tmp_path / "out.svg")
+
+    def test_the_matrix_itself(self, refusal, file):
+        assert re.search("overwrite the matrix|must end in .svg, .png, .pdf", refusal(file))
+
+
+def test_a_failed_run_leaves_the_output_path_as_it_was(tmp_path):
+    (tmp_path / "old.html").write_text("kept")
+    for name in ("old.html", "new.html"):
+        assert main(["tune", str(tmp_path / "missing.mtx"), "--report", str(tmp_path / name)]) == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_bench_plots_with_the_name_as_text(file, tmp_path, monkeypatch, capsys):
+    for peer in (mkl, graphblas):  # they would leave their OpenMP runtimes in this process
+        monkeypatch.setattr(peer, "is_installed", lambda: False)
+    monkeypatch.setattr(bench, "read_bandwidth", lambda threads: 1e10)
+    monkeypatch.setattr(race, "TURN_SECONDS", 0)
+    quick = ["--method", "csr", "--effort", "predict", "--json"]
+    assert main(["bench", file, *quick, "--plot", str(tmp_path / "out.svg")]) == 0
+    mean = json.loads(capsys.readouterr().out)["means"]["default"]["over_scipy"]
+    svg = (tmp_path / "out.svg").read_text("utf-8")
+    assert f"{mean:.2f}×" in svg and "$\\frac$" in svg and "<img" not in svg
+
+
+@pytest.mark.parametrize(("name", "magic"), [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF")])
+def test_the_suffix_decides_the_format(name, magic, tmp_path):
+    found = [(MARKUP, {"default": 3.0, "mkl": 2.0}), ("b", {"default": 0.5, "csr": 1.0})]
+    speedups.plot(tmp_path / name, found, ("default", "mkl", "graphblas"), MARKUP)
+    assert (tmp_path / name).read_bytes().startswith(magic)
