@@ -21,6 +21,7 @@ from specspmv.operator.orientation import AS_GIVEN, Orientation
 from specspmv.operator.side import Side
 from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product
+from specspmv.report import notebook_view
 from specspmv.runtime import target
 from specspmv.runtime.store import Store
 from specspmv.selection import model as models
@@ -114,7 +115,7 @@ def _bound(threads: int | None) -> int:
 
 def _operator(given: Side, orientation: Orientation) -> Operator:
     given = given.ready_for_updates() if given.problem.changing else given
-    return Operator(Family(given), orientation)
+    return Operator(Family(given), orientation, notebook_view)
 
 
 @dataclass(frozen=True)

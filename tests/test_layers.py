@@ -25,6 +25,7 @@ LAYERS = (
     "operator",
     "selection",
     "cuda",
+    "report",
     "api",
     "solvers",
     "training",

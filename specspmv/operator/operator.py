@@ -6,6 +6,7 @@ but the usual vectors. Whatever is declined goes to `_multiply`, which converts 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,18 @@ from specspmv.tuning import Tuning
 _ONE, _ZERO = 1, 0  # the defaults of alpha and beta, which `is` recognises fastest
 _empty = np.empty
 
+# A side as HTML for a notebook, or None if it cannot be drawn.
+View = Callable[[Side], str | None]
+
 
 class Operator(LinearOperator):
     """What `specspmv.tune` returns. It owns a copy of the matrix, and threads may share it."""
 
-    def __init__(self, family: Family, orientation: Orientation = AS_GIVEN) -> None:
+    def __init__(self, family: Family, orientation: Orientation, view: View) -> None:
         matrix = family.given.problem.matrix
         shape = matrix.shape[::-1] if orientation.transposed else matrix.shape
         super().__init__(matrix.dtype, shape)
-        self._family, self._orientation = family, orientation
+        self._family, self._orientation, self._view = family, orientation, view
         self._adjoint_orientation = orientation.then(
             ADJOINT if matrix.dtype.kind == "c" else TRANSPOSE
         )
@@ -157,16 +161,21 @@ class Operator(LinearOperator):
         shape = f"{self._rows}x{self._cols}"
         return f"<{shape} specspmv.Operator of {self.dtype}, {self.nnz} nonzeros{plan}>"
 
+    def _repr_html_(self) -> str | None:
+        """The tuning report, for a notebook. None makes it fall back on `repr`."""
+        return self._view(self._side) if self._orientation == AS_GIVEN else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         given = self._family.given
         return given.planner.reduce(given, self._orientation)
 
     def __copy__(self) -> Operator:
-        return Operator(self._family.copy(), self._orientation)
+        return Operator(self._family.copy(), self._orientation, self._view)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Operator:
         """Operators that are copied together still follow each other's updates."""
-        return Operator(memo.setdefault(id(self._family), self._family.copy()), self._orientation)
+        family = memo.setdefault(id(self._family), self._family.copy())
+        return Operator(family, self._orientation, self._view)
 
     @property
     def _side(self) -> Side:
@@ -208,7 +217,8 @@ class Operator(LinearOperator):
 
     def _relative(self, orientation: Orientation) -> Operator:
         """`op.T` in a loop should cost nothing, and `op.T.T.T` should hold no chain."""
-        relative = self._relatives.get(orientation) or Operator(self._family, orientation)
+        known = self._relatives.get(orientation)
+        relative = known or Operator(self._family, orientation, self._view)
         if self._orientation == AS_GIVEN:
             self._relatives[orientation] = relative
         return relative
