@@ -1,16 +1,20 @@
 """The tuning report, the notebook view and the benchmark's plot."""
 
 import base64
+import copy
 import gc
 import json
+import pickle
 import re
 import subprocess
 import sys
 import weakref
 from dataclasses import replace
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import awkward
+import matplotlib
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -37,6 +41,17 @@ class Page(HTMLParser):
 
     def handle_data(self, text):
         self.text += text
+
+
+def texts(svg):
+    return [node.text for node in ElementTree.parse(svg).findall(".//{*}text")]
+
+
+def matrices(count):
+    """We lose to MKL on the first, and `csr` declines all but that."""
+    first = {"scipy": 1, "specspmv": 1.5, "mkl": 3, "csr": 0.4}
+    rest = {"scipy": 1, "specspmv": 6, "mkl": 3}
+    return [speedups.Matrix(f"m{i}", 99 * (i + 1), rest if i else first) for i in range(count)]
 
 
 def side_of(A, method="hybrid", **options):
@@ -126,7 +141,7 @@ def test_plain_csr_moves_the_bytes_that_scipy_moves():
 def test_the_roof_reads_every_byte_that_it_counts(monkeypatch):
     def race(calls):
         for call in calls.values():
-            x, y = call.args
+            _, y = call.args
             y.fill(0)
             assert call() and y.sum() * 8 == 1 << 21
         return dict.fromkeys(calls, 1e-3)
@@ -144,7 +159,7 @@ def test_tune_writes_one_self_contained_page_with_the_name_as_text(file, tmp_pat
     assert shown.text.count(MARKUP) == 2  # the title and the heading
     assert f"{printed['speedup']:.2f}×" in shown.text
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in shown.tags}
-    assert len(shown.images) == 5 and "url(" not in html
+    assert len(shown.images) == 4 and "url(" not in html
     for address in shown.images:
         svg = base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")).decode()
         assert "<svg" in svg and not re.search(r'href="(?!#|data:)', svg)
@@ -153,7 +168,7 @@ def test_tune_writes_one_self_contained_page_with_the_name_as_text(file, tmp_pat
 @pytest.mark.parametrize(
     ("tuning", "said"),
     [
-        (Tuning("cache", 0.5, (), 0.25, 0.5), "Each multiply saves 250 ms, so 2 repay it"),
+        (Tuning("cache", 0.5, (), 0.25, 0.5), "Each multiply saves 250 ms, so 2 multiplies"),
         (Tuning("forced", 0.5, (), 2e-6, 1e-6), "never repaid"),
         (Tuning("predicted", 0.5), "was predicted"),
     ],
@@ -161,7 +176,7 @@ def test_tune_writes_one_self_contained_page_with_the_name_as_text(file, tmp_pat
 def test_a_plan_without_trials_is_still_compared_with_scipy(tuning, said, without_drawing):
     side = replace(side_of(gallery.poisson(9, 11), "csr"), tuning=tuning)
     shown = Page(page.fragment(side, "title"))
-    assert said in shown.text and "Every trial" not in shown.text and len(shown.images) == 5
+    assert said in shown.text and "Every trial" not in shown.text and len(shown.images) == 4
 
 
 def test_many_trials_are_all_listed_and_the_chart_keeps_the_winner(without_drawing):
@@ -169,10 +184,14 @@ def test_many_trials_are_all_listed_and_the_chart_keeps_the_winner(without_drawi
     trials = tuple(Trial(Plan("unroll", n), n * 1e-6, 0.01) for n in range(1, 31))
     text = Page(page.fragment(replace(side, tuning=Tuning("measured", 1, trials, 1, 2)), "")).text
     assert all(f"unroll threads={n}" in text for n in range(1, 31))
-    seconds = {trial.plan: trial.seconds for trial in trials}
-    (axes,) = figures.candidates(seconds, trials[-1].plan, 1e-3).axes
-    names = [label.get_text() for label in axes.get_yticklabels()]
-    assert names[figures.MOST_BARS - 1 :] == ["unroll threads=30", "scipy"]
+    bars = text[text.index("Candidates") : text.index("Every trial")]
+    assert "csr (chosen)" in bars and "A rival can show a shorter time" in bars
+    assert bars.count("unroll") == page.MOST_BARS - 1
+
+
+def test_a_tiny_unfolded_matrix_says_what_its_figures_leave_out(without_drawing):
+    text = Page(page.fragment(side_of(np.eye(3), "unfolding"), "")).text
+    assert "cost of its call" in text and "bytes are not counted" in text
 
 
 def test_a_notebook_view_is_drawn_once_until_an_update(without_drawing):
@@ -184,6 +203,12 @@ def test_a_notebook_view_is_drawn_once_until_an_update(without_drawing):
     assert op._repr_html_() is not first
     gc.collect()
     assert side() is None
+
+
+def test_copies_and_pickles_have_a_notebook_view():
+    op = specspmv.tune(sp.csr_array((3, 3)), method=Plan("csr"))
+    for twin in (copy.copy(op), copy.deepcopy(op), pickle.loads(pickle.dumps(op)), op.T.T):
+        assert "no entries" in twin._repr_html_()
 
 
 def test_showing_a_transpose_starts_no_search():
@@ -244,12 +269,32 @@ def test_bench_plots_with_the_name_as_text(file, tmp_path, monkeypatch, capsys):
     quick = ["--method", "csr", "--effort", "predict", "--json"]
     assert main(["bench", file, *quick, "--plot", str(tmp_path / "out.svg")]) == 0
     mean = json.loads(capsys.readouterr().out)["means"]["default"]["over_scipy"]
+    shown = texts(tmp_path / "out.svg")
+    assert {f"{mean:.2f}×", "specspmv", "csr only"} <= set(shown)
+    assert any(text.endswith(f"{MARKUP[-20:]}.npz") for text in shown)
+
+
+def test_a_few_matrices_are_named_and_a_partial_mean_says_so(tmp_path):
+    speedups.plot(tmp_path / "out.svg", matrices(3), ("scipy", "mkl"), "machine")
+    assert {"m0", "m1", "m2", "0.40× on 1", "machine"} <= set(texts(tmp_path / "out.svg"))
+
+
+def test_many_matrices_make_a_small_chart_that_counts_the_losses(tmp_path):
+    speedups.plot(tmp_path / "out.svg", matrices(175), ("scipy", "mkl"), "machine")
+    assert "Over the best other library: 1.98×, slower on 1" in texts(tmp_path / "out.svg")
     svg = (tmp_path / "out.svg").read_text("utf-8")
-    assert f"{mean:.2f}×" in svg and "$\\frac$" in svg and "<img" not in svg
+    assert len(svg) < 80_000 and "prefers-color-scheme:dark" in svg
+
+
+def test_a_user_s_matplotlib_settings_neither_change_the_chart_nor_are_changed(tmp_path):
+    speedups.plot(tmp_path / "plain.svg", matrices(1), ("scipy", "mkl"), "machine")
+    with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black", "font.size": 30}):
+        speedups.plot(tmp_path / "styled.svg", matrices(1), ("scipy", "mkl"), "machine")
+        assert matplotlib.rcParams["font.size"] == 30
+    assert (tmp_path / "plain.svg").read_bytes() == (tmp_path / "styled.svg").read_bytes()
 
 
 @pytest.mark.parametrize(("name", "magic"), [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF")])
 def test_the_suffix_decides_the_format(name, magic, tmp_path):
-    found = [(MARKUP, {"default": 3.0, "mkl": 2.0}), ("b", {"default": 0.5, "csr": 1.0})]
-    speedups.plot(tmp_path / name, found, ("default", "mkl", "graphblas"), MARKUP)
+    speedups.plot(tmp_path / name, matrices(1), ("scipy", "mkl"), MARKUP)
     assert (tmp_path / name).read_bytes().startswith(magic)

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import scipy.sparse as sp
 
 import specspmv
+from specspmv import report
 from specspmv.benchmark import peers
 from specspmv.benchmark.bandwidth import read_bandwidth
 from specspmv.benchmark.measure import Conditions, measure
-from specspmv.benchmark.results import BEST_PEER, Comparison, Mean, Result, means
+from specspmv.benchmark.results import BEST_PEER, CUSPARSE, DEFAULT, Comparison, Mean, Result, means
 from specspmv.cli import options, output
 from specspmv.operator.explain import duration
 from specspmv.runtime import target
@@ -26,7 +27,7 @@ _HEADINGS = ("", "multiply", "× scipy", "× best peer", "bytes/nnz", "bandwidth
 
 
 class _Device(NamedTuple):
-    """`facts` describe it in JSON, and `summary` in words. `absent` are peers that it could have."""
+    """`facts` describe it in JSON, and `summary` in words. `absent` are peers not installed."""
 
     measure: Callable[[sp.csr_array, Callable[[str], None]], Comparison]
     facts: dict[str, Any]
@@ -52,11 +53,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="cpu",
         help="cuda times the current GPU's kernels beside cuSPARSE (default: %(default)s)",
     )
+    parser.add_argument(
+        "--plot", metavar="FILE", type=Path, help="also chart the speed-ups, as .svg, .png or .pdf"
+    )
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     # Whatever would fail for every file is settled first, so that it is reported once.
+    if arguments.plot:
+        report.require_plot(arguments.plot)
     files = [file for path in arguments.paths for file in _files(path)]
     methods = tuple(dict.fromkeys(arguments.method or specspmv.METHODS))
     device = (_gpu if arguments.device == "cuda" else _cpu)(arguments, methods)
@@ -81,6 +87,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     else:
         _print_means(averages, device)
+    if arguments.plot:  # last, so that the figures of a long run do not depend on it
+        _plot(arguments.plot, compared, device)
     return 0
 
 
@@ -134,6 +142,19 @@ def _matrices(files: Sequence[Path], real_only: bool) -> Iterator[tuple[Path, sp
             yield file, matrix
         else:
             output.complain(f"skipped {file}: the matrix has no entries")
+
+
+def _plot(path: Path, compared: dict[Path, Comparison], device: _Device) -> None:
+    from specspmv.report import speedups  # only now, as it loads matplotlib
+
+    matrices = []
+    for file, comparison in compared.items():
+        found = {
+            speedups.OURS if name == DEFAULT else name: comparison.seconds("scipy") / result.seconds
+            for name, result in comparison.results.items()
+        }
+        matrices.append(speedups.Matrix(output.printable(file.name), comparison.nnz, found))
+    speedups.plot(path, matrices, (*peers.NAMES, CUSPARSE), device.summary)
 
 
 def _print_comparison(file: Path, comparison: Comparison) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -10,17 +10,21 @@ from matplotlib.figure import Figure
 
 from specspmv.operator.explain import describe, duration
 from specspmv.operator.side import Side
+from specspmv.plan import Plan
 from specspmv.report import canvas, figures, measure
 from specspmv.report.measure import Traffic
-from specspmv.report.regions import Region, regions
+from specspmv.report.regions import IN_CODE, Region, regions
 from specspmv.runtime.store import using
 from specspmv.tuning import Tuning
 
+FEW_NONZEROS = 2000  # scipy multiplies so many in less time than it takes to call
+MOST_BARS = 10
+LONGEST_BAR = 1.6  # times scipy's or the winner's, so that one slow plan does not flatten the rest
 _ORIGINS = {
     "measured": "The search timed its candidates on this matrix.",
     "predicted": "The plan was predicted, so no rival was timed.",
     "cache": "The plan came from the cache, so no rival was timed in this run.",
-    "forced": "The caller chose the method or the plan.",
+    "forced": "The caller chose the method or the plan, so no other method was timed.",
 }
 
 
@@ -45,13 +49,15 @@ def fragment(side: Side, title: str) -> str:
     if roof is None:
         lines += ["<p>The matrix has no entries, so there is nothing to draw or to compare.</p>"]
     else:
-        lines += [
-            _cards(side, tuning, sum(ours), roof),
-            *_sparsity(side, found),
-            *_candidates(side, tuning),
-            *_bandwidth(tuning, ours, scipy, roof, product.plan.threads),
-            *_payback(tuning),
-        ]
+        with canvas.style():
+            lines += [
+                _cards(side, tuning, sum(ours), roof),
+                *_caveats(side, found),
+                *_sparsity(side, found),
+                *_candidates(side, tuning),
+                *_bandwidth(tuning, ours, scipy, roof, product.plan.threads),
+                *_payback(tuning),
+            ]
     return "\n".join([*lines, "</div>"])
 
 
@@ -70,14 +76,22 @@ def _cards(side: Side, tuning: Tuning, moved: int, roof: float) -> str:
     ours, scipy = _seconds(tuning)
     count = tuning.break_even
     cards = (
-        (f"{scipy / ours:.2f}×", "as fast as<br>scipy"),
-        (duration(ours), f"a multiply<br>scipy: {duration(scipy)}"),
-        (f"{stored:.1f} B", f"a nonzero<br>CSR: {csr:.1f} B"),
-        (f"{moved / ours / roof:.0%}", f"of the roof<br>at {roof / 1e9:.3g} GB/s"),
+        (f"{scipy / ours:.2f}×", "scipy's speed"),
+        (duration(ours), f"per multiply<br>scipy: {duration(scipy)}"),
+        (f"{stored:.1f} B", f"per nonzero<br>CSR: {csr:.1f} B"),
+        (f"{moved / ours / roof:.0%}", f"of bandwidth<br>roof: {roof / 1e9:.3g} GB/s"),
         (f"{count:,}", "multiplies to<br>break even") if count else ("never", "breaks even"),
     )
     cells = "".join(f"<div><b>{figure}</b>{meaning}</div>" for figure, meaning in cards)
     return f'<div class="cards">{cells}</div>'
+
+
+def _caveats(side: Side, found: Sequence[Region]) -> Iterator[str]:
+    """Where a card alone would flatter."""
+    if side.problem.nnz < FEW_NONZEROS:
+        yield "<p>At this size, most of scipy's time is the cost of its call from Python.</p>"
+    if any(region.values == IN_CODE for region in found):
+        yield "<p>This plan keeps entries in its machine code, whose bytes are not counted.</p>"
 
 
 def _sparsity(side: Side, found: Sequence[Region]) -> Iterator[str]:
@@ -92,7 +106,7 @@ def _sparsity(side: Side, found: Sequence[Region]) -> Iterator[str]:
         for i, region in enumerate(found)
     ]
     yield "<h2>Encodings</h2>"
-    yield "<p>Colour shows the loop that multiplies each region, and depth how dense it is.</p>"
+    yield "<p>Colour shows the loop that multiplies each row. Darker cells hold more entries.</p>"
     yield '<div class="row"><div>'
     yield _image(figures.sparsity(found, side.product.shape), "The nonzeros, by encoding")
     yield "</div><div>"
@@ -107,12 +121,16 @@ def _candidates(side: Side, tuning: Tuning) -> Iterator[str]:
     said = [_ORIGINS[tuning.source]]
     if tuning.source == "cache":
         said += ["If it was timed when it was chosen, these are those times."]
-    if len(seconds) > figures.MOST_BARS:
-        said += [f"These are the fastest {figures.MOST_BARS} of {len(seconds)}."]
-    if len(seconds) > 1:
-        said += ["The winner was timed once more at the end, beside scipy."]
+    if len(seconds) > MOST_BARS:
+        said += [f"These are the winner and its nearest rivals, of {len(seconds)} plans."]
+    if min(seconds.values()) < ours:
+        said += [
+            "A rival can show a shorter time and still have lost: it shows its best time of the "
+            "search, but had to beat the leader side by side, and clearly. The winner shows its "
+            "last time, taken beside scipy."
+        ]
     yield f"<h2>Candidates</h2><p>{' '.join(said)}</p>"
-    yield _image(figures.candidates(seconds, chosen, scipy), "Each plan's time beside scipy's")
+    yield from _bars(seconds, chosen, scipy)
     if trials:
         rows = [
             (escape(describe(trial.plan)), duration(trial.seconds), duration(trial.build_seconds))
@@ -120,6 +138,23 @@ def _candidates(side: Side, tuning: Tuning) -> Iterator[str]:
         ]
         table = _table(("Plan", "Multiply", "Build"), rows)
         yield f"<details><summary>Every trial ({len(trials)})</summary>{table}</details>"
+
+
+def _bars(seconds: Mapping[Plan, float], chosen: Plan, scipy: float) -> Iterator[str]:
+    """In HTML and not a figure, so that the long names of plans wrap on a narrow screen."""
+    plans = sorted(seconds, key=lambda plan: (plan != chosen, seconds[plan]))[:MOST_BARS]
+    bars = [(describe(p), seconds[p], "chosen" if p == chosen else "rival") for p in plans]
+    bars += [("scipy", scipy, "scipy")]
+    longest = min(max(taken for _, taken, _ in bars), LONGEST_BAR * max(scipy, seconds[chosen]))
+    for name, taken, role in bars:
+        method, _, settings = escape(name).partition(" ")
+        mark = " (chosen)" if role == "chosen" else ""
+        look = f"bar {role}{' cut' if taken > longest else ''}"
+        yield (
+            f'<div class="{look}"><span><b>{method}{mark}</b> {settings}</span>'
+            f'<div><div><i style="width: {min(taken / longest, 1):.1%}"></i></div>'
+            f"<em>{duration(taken)}</em><em>{scipy / taken:.2f}×</em></div></div>"
+        )
 
 
 def _bandwidth(
@@ -130,7 +165,8 @@ def _bandwidth(
     yield (
         f"<h2>Bytes and bandwidth</h2><p>A multiply moves {figures.size(sum(ours))}. The roof is "
         f"how fast {readers} can just read that much, from whichever cache or memory holds it. "
-        "Near the roof only fewer bytes can help; far below it, the limit lies elsewhere.</p>"
+        "Near the roof only fewer bytes can help. Far below it, time goes on instructions, on "
+        "scattered reads of x, or on the call itself. scipy runs on one thread.</p>"
     )
     rates = figures.bandwidth(sum(ours) / our_seconds, sum(scipy) / scipy_seconds, roof)
     yield '<div class="row">'
@@ -143,9 +179,11 @@ def _payback(tuning: Tuning) -> Iterator[str]:
     (ours, scipy), count = _seconds(tuning), tuning.break_even
     outcome = "The kernel is no faster than scipy, so that is never repaid."
     if count:
-        outcome = f"Each multiply saves {duration(scipy - ours)}, so {count:,} repay it."
-    yield f"<h2>Break-even</h2><p>Set-up took {duration(tuning.seconds)}. {outcome}</p>"
+        outcome = f"Each multiply saves {duration(scipy - ours)}, so {count:,} multiplies repay it."
+    yield '<h2>Break-even</h2><div class="row">'
+    yield f"<p>Set-up took {duration(tuning.seconds)}. {outcome}</p><div>"
     yield _image(figures.payback(tuning.seconds, ours, scipy, count), "Time against multiplies")
+    yield "</div></div>"
 
 
 def _percent(share: float) -> str:

@@ -23,6 +23,7 @@ from specspmv.runtime.program import Array
 
 CELLS = 300  # along a side: fewer than the picture has pixels, so that a browser drops none
 UNWRITTEN = 0xFF  # in every byte, it makes a NaN that no arithmetic makes of its own
+IN_CODE = "in the code"  # the values of a loop that reads no array of them
 _VALUES: dict[type, str] = {
     encodings.Plain: "plain",
     encodings.Constant: "one constant",
@@ -95,7 +96,7 @@ def _values(product: Product, parts: Sequence[Packed]) -> str:
     if product.plan.parameters.get("values") == "column":
         return "one for each column"
     names = (_name(encoding) for part in parts for encoding in part.encodings)
-    return ", ".join(sorted(set(names))) or "in the code"
+    return ", ".join(sorted(set(names))) or IN_CODE
 
 
 def _name(encoding: encodings.Encoding) -> str:
