@@ -5,11 +5,12 @@ from __future__ import annotations
 import numbers
 import operator
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import LinearOperator, SuperLU, aslinearoperator
 
 from specspmv.api import tune
 from specspmv.ir.semiring import PLUS_TIMES
@@ -36,16 +37,18 @@ def tuned(checked: Any, most_calls: int) -> Any:
     return tune(checked, calls=min(most_calls, USUAL_CALLS)) if sp.issparse(checked) else checked
 
 
-def preconditioner(M: Any, A: Any) -> Any:
-    """None, the 1-D array of a diagonal preconditioner, or what `matrix` gives."""
+def preconditioner(M: Any, A: Any, psolve: Callable[[Array], Array] | None) -> Any:
+    """None, the 1-D array of a diagonal preconditioner, or what `matrix` gives.
+
+    `psolve` is the attribute by which, as in scipy, the user's A can bring its own.
+    """
     if M is None:
-        psolve = getattr(A, "psolve", None)
-        return psolve and LinearOperator(A.shape, psolve, dtype=A.dtype)
+        return None if psolve is None else LinearOperator(A.shape, psolve, dtype=A.dtype)
     if isinstance(M, str) and M == "jacobi":
         return _inverse_diagonal(A)
     if isinstance(M, str | os.PathLike):
         raise ValueError(f'M must be "jacobi", a matrix or a LinearOperator, not {M!r}')
-    M = matrix(M, "M")
+    M = matrix(LinearOperator(M.shape, M.solve) if isinstance(M, SuperLU) else M, "M")
     if M.shape != A.shape:
         raise ValueError(f"A has shape {A.shape}, and M the different shape {M.shape}")
     return M.data if sp.issparse(M) and _is_diagonal(M) else M
@@ -70,6 +73,8 @@ def _is_diagonal(M: sp.csr_array) -> bool:
 def vector(given: Any, name: str, shape: tuple[int, int]) -> Array:
     if sp.issparse(given):
         raise TypeError(f"{name} must be dense: use {name}.toarray()")
+    if np.ma.is_masked(given):
+        raise TypeError(f"{name} has masked elements: fill them with {name}.filled(value)")
     array = np.asarray(given)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, not {array.dtype}")
@@ -102,6 +107,11 @@ def tolerance(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real) or not float(value) >= 0:
         raise ValueError(f"{name} must be a real, non-negative number, not {value!r}")
     return float(value)
+
+
+def check_callback(callback: Any) -> None:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable, not {type(callback).__name__}")
 
 
 def count(value: Any, name: str, default: int, least: int) -> int:

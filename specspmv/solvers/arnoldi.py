@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from specspmv.solvers.steps import A, M, Scalar, Vectors, dot
+from specspmv.solvers.steps import A, M, Scalar, Step, Vectors, dot
 from specspmv.solvers.system import System, norm
 
 
@@ -50,14 +50,14 @@ def _measure_b(v: Vectors) -> Any:
     return (dot(v.newest, v.newest),)
 
 
-STEPS = _precondition, _multiply, _extend, _correct, _measure_b
+STEPS: tuple[Step, ...] = _precondition, _multiply, _extend, _correct, _measure_b
 
 
 class Arnoldi:
     """`residual` is the norm that the preconditioned residual will have after `correct`."""
 
     def __init__(self, system: System) -> None:
-        self._system, self._eps = system, float(np.finfo(system.dtype).eps)
+        self._system = system
         self._precondition, self._multiply, self._extend, self._correct = map(
             system.step, STEPS[:-1]
         )
@@ -93,7 +93,7 @@ class Arnoldi:
         found = self._solve(size, self._gram, self._projections[: 2 * size : 2], trans=2)
         np.negative(found, out=self._coefficients[:size])
         left = norm(*self._extend(size, 1 / before)) if before else 0.0
-        self.exhausted = left <= self._eps
+        self.exhausted = left <= self._system.eps
         if size < len(lengths):
             lengths[size] = left
         own = float(lengths[size - 1])

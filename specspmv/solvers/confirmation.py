@@ -22,7 +22,8 @@ def confirmed(system: System, cycle: Cycle) -> int:
     goal, done, previous = system.tolerance, 0, math.inf
     while True:
         taken, info = cycle(goal, system.maxiter - done)
-        if info:
+        # A restart works on a residual that is mostly rounding: to break down there is to stagnate.
+        if info == NOT_FINITE or (info and not done):
             return info
         done += taken
         residual = system.residual()

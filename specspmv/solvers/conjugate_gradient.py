@@ -7,11 +7,10 @@ from functools import partial
 from math import inf, sqrt
 from typing import Any
 
-import numpy as np
-
 from specspmv.runtime.program import Array
+from specspmv.solvers.arguments import check_callback
 from specspmv.solvers.confirmation import confirmed
-from specspmv.solvers.steps import A, M, Scalar, Vectors, dot
+from specspmv.solvers.steps import A, M, Scalar, Step, Vectors, dot
 from specspmv.solvers.system import NOT_FINITE, Solution, System
 
 
@@ -37,7 +36,7 @@ def _turn(v: Vectors, alpha: Scalar, beta: Scalar) -> None:
     v.p = v.z + beta * v.p
 
 
-_STEPS = _begin, _multiply, _descend, _turn
+_STEPS: tuple[Step, ...] = _begin, _multiply, _descend, _turn
 
 
 def cg(
@@ -60,9 +59,10 @@ def cg(
     M: an approximate inverse of A, Hermitian and positive definite too, or "jacobi".
     callback: called with `x` after each iteration.
 
-    `info` is 0 if the true residual meets the goal, the number of iterations if it does not, and
-    -1 if NaN or infinity turned up.
+    `info` is 0 if the true residual meets the goal, the number of iterations if it has not within
+    `maxiter` or has stopped falling, and -1 if NaN or infinity turned up.
     """
+    check_callback(callback)
     system = System(_STEPS, A, b, x0, M, rtol=rtol, atol=atol, maxiter=maxiter)
     return system.solve(lambda _: confirmed(system, partial(_cycle, system, callback)))
 
@@ -71,15 +71,17 @@ def _cycle(
     system: System, callback: Callable[[Array], object] | None, goal: float, limit: int
 ) -> tuple[int, int]:
     begin, multiply, descend, turn = map(system.step, _STEPS)
-    tiny = float(np.finfo(system.dtype).tiny)
+    tiny = system.tiny
     (rho,) = begin()
     for iteration in range(1, limit + 1):
         (curvature,) = multiply()
+        if not abs(rho) + abs(curvature) < inf:
+            return iteration, NOT_FINITE
         if abs(rho) < tiny or curvature == 0:  # no step can be taken: the true residual decides
             break
         alpha, previous = rho / curvature, rho
         square, rho = descend(alpha)
-        if not square.real + abs(rho) + abs(curvature) < inf:
+        if not square.real + abs(rho) < inf:
             return iteration, NOT_FINITE
         turn(alpha, rho / previous)
         if callback is not None:

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from specspmv.solvers import arguments
 from specspmv.solvers.arnoldi import STEPS, Arnoldi
 from specspmv.solvers.system import NOT_FINITE, Solution, System
@@ -45,6 +43,7 @@ def gmres(
     The other arguments are as for `cg`, but A and M need no symmetry. `info` is 0 if the true
     residual meets the goal, `maxiter` if it does not, and -1 if NaN or infinity turned up.
     """
+    arguments.check_callback(callback)
     if callback_type is not None and callback_type not in CALLBACK_TYPES:
         raise ValueError(f"callback_type must be one of {CALLBACK_TYPES}, not {callback_type!r}")
     if callback is not None and callback_type is None:
@@ -59,7 +58,7 @@ def gmres(
 def _cycles(system: System, callback: Any, kind: str | None, residual: float) -> int:
     arnoldi, tolerance = Arnoldi(system), system.tolerance
     aim = arnoldi.preconditioned_b_norm() * min(1.0, tolerance / system.b_norm)
-    caution, least_caution = 1.0, float(np.finfo(system.dtype).eps)
+    caution = 1.0
     allowed = system.maxiter * (1 if kind == "legacy" else system.basis)
     for _ in range(system.maxiter):
         arnoldi.restart()
@@ -82,6 +81,6 @@ def _cycles(system: System, callback: Any, kind: str | None, residual: float) ->
         if arnoldi.exhausted or not allowed:
             break
         met = arnoldi.residual <= aim
-        caution = max(least_caution, TIGHTEN * caution) if met else min(1.0, EASE * caution)
+        caution = max(system.eps, TIGHTEN * caution) if met else min(1.0, EASE * caution)
         aim = arnoldi.residual * min(caution, tolerance / residual)
     return system.maxiter

@@ -7,11 +7,10 @@ from functools import partial
 from math import inf, sqrt
 from typing import Any
 
-import numpy as np
-
 from specspmv.runtime.program import Array
+from specspmv.solvers.arguments import check_callback
 from specspmv.solvers.confirmation import confirmed
-from specspmv.solvers.steps import A, M, Scalar, Vectors, dot
+from specspmv.solvers.steps import A, M, Scalar, Step, Vectors, dot
 from specspmv.solvers.system import NOT_FINITE, Solution, System
 
 RHO_BREAKDOWN, OMEGA_BREAKDOWN = -10, -11
@@ -55,7 +54,7 @@ def _stop_halfway(v: Vectors, alpha: Scalar) -> None:
     v.x += alpha * v.Mp
 
 
-_STEPS = _begin, _search, _descend, _probe, _stabilise, _turn, _stop_halfway
+_STEPS: tuple[Step, ...] = _begin, _search, _descend, _probe, _stabilise, _turn, _stop_halfway
 
 
 def bicgstab(
@@ -74,6 +73,7 @@ def bicgstab(
     The arguments and `info` are as for `cg`, but A and M need no symmetry, and `info` is -10 or
     -11 if the recurrence breaks down.
     """
+    check_callback(callback)
     system = System(_STEPS, A, b, x0, M, rtol=rtol, atol=atol, maxiter=maxiter)
     return system.solve(lambda _: confirmed(system, partial(_cycle, system, callback)))
 
@@ -82,12 +82,14 @@ def _cycle(
     system: System, callback: Callable[[Array], object] | None, goal: float, limit: int
 ) -> tuple[int, int]:
     begin, search, descend, probe, stabilise, turn, stop_halfway = map(system.step, _STEPS)
-    negligible = float(np.finfo(system.dtype).eps) ** 2  # scipy's threshold, whatever the scale
+    negligible = system.eps**2  # scipy's threshold, whatever the scale
     (rho,) = begin()
     if abs(rho) < negligible:
         return 1, RHO_BREAKDOWN
     for iteration in range(1, limit + 1):
         (slope,) = search()
+        if not abs(slope) < inf:
+            return iteration, NOT_FINITE
         if slope == 0:
             return iteration, OMEGA_BREAKDOWN
         alpha = rho / slope
@@ -96,7 +98,7 @@ def _cycle(
             stop_halfway(alpha)
             break
         along, length = probe()
-        if not square.real + length.real + abs(slope) < inf:
+        if not square.real + length.real < inf:
             return iteration, NOT_FINITE
         omega, previous = along / length if length else 0.0, rho
         square, rho = stabilise(alpha, omega)

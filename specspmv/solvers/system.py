@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from specspmv.operator.operator import Operator
 from specspmv.runtime.program import Array
@@ -54,18 +55,20 @@ class System:
         basis: int = 0,
     ) -> None:
         rtol, atol = arguments.tolerance(rtol, "rtol"), arguments.tolerance(atol, "atol")
-        A = arguments.matrix(A, "A")
+        A, psolve = arguments.matrix(A, "A"), getattr(A, "psolve", None)
         b, self._guess = arguments.vector(b, "b", A.shape), arguments.guess(x0, A.shape)
-        M = arguments.preconditioner(M, A)
+        M = arguments.preconditioner(M, A, psolve)
         self.maxiter = arguments.count(maxiter, "maxiter", DEFAULT_SWEEPS * len(b), least=0)
         self.dtype = arguments.element_type(A, b, M, self._guess)
+        limits = np.finfo(self.dtype)
+        self.eps, self.tiny = float(limits.eps), float(limits.tiny)
         self.rows, self.basis = len(b), min(basis, len(b))
         self._is_zero = not b.any()
         if not self._is_zero:
             calls = self.maxiter * max(2, self.basis)
             self._allocate(steps, arguments.tuned(A, calls), arguments.tuned(M, calls))
             self._named("b")[:] = b
-            self.b_norm = norm(*self.step(_from_zero)())
+            self.b_norm = self._residual_norm(*self.step(_from_zero)())
             self.tolerance = max(atol, rtol * self.b_norm)
 
     def solve(self, iterate: Callable[[float], int]) -> Solution:
@@ -73,7 +76,7 @@ class System:
         if self._is_zero:
             return np.zeros(self.rows, self.dtype), 0
         residual = self._start()
-        if not (math.isfinite(residual) and 0 < self.b_norm < math.inf):
+        if not math.isfinite(residual):
             info = NOT_FINITE
         elif residual <= self.tolerance:
             info = 0
@@ -95,7 +98,13 @@ class System:
 
     def residual(self) -> float:
         """Put `b - A x` in `r`, and give its norm."""
-        return norm(*self.step(_residual)())
+        return self._residual_norm(*self.step(_residual)())
+
+    def _residual_norm(self, square: complex) -> float:
+        """Squares that underflow would pass for success, so then a scaled sum decides."""
+        if square.real < self.rows * self.tiny:
+            return float(scipy.linalg.norm(self._named("r"), check_finite=False))
+        return norm(square)
 
     def _allocate(self, steps: tuple[Step, ...], A: Any, M: Any) -> None:
         kind: Preconditioning = "diagonal" if isinstance(M, np.ndarray) else "general"
@@ -112,11 +121,13 @@ class System:
             self._named("diagonal")[:] = M
 
     def _start(self) -> float:
+        """Put the first guess in `x`, and give the norm of its residual."""
+        self.x[:] = self._guess if isinstance(self._guess, np.ndarray) else 0
+        if self._guess is None or not math.isfinite(self.b_norm):
+            return self.b_norm
         if isinstance(self._guess, str):
             self.step(_from_preconditioner)()
-            return self.residual()
-        self.x[:] = 0 if self._guess is None else self._guess
-        return self.b_norm if self._guess is None else self.residual()
+        return self.residual()
 
     def _named(self, name: str) -> Array:
         return self.workspace.vectors[self._schedule.recurrence.slots[name]]
