@@ -104,7 +104,7 @@ def payback(setup: float, ours: float, scipy: float, break_even: int | None) -> 
         axes.vlines(count, 0, scipy * count, color=MUTED, linestyle=":", linewidth=1)
         axes.plot(count, scipy * count, "o", color=INK)
         text = f"{break_even:,}"
-        canvas.note(axes, text, count, scipy * count, xytext=(-5, 11), ha="right", weight=700)
+        canvas.note(axes, text, count, scipy * count, xytext=(-5, 11), ha="right", weight="bold")
     axes.set(xlim=(0, last), ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

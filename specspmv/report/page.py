@@ -168,6 +168,8 @@ def _bandwidth(
         "Near the roof only fewer bytes can help. Far below it, time goes on instructions, on "
         "scattered reads of x, or on the call itself. scipy runs on one thread.</p>"
     )
+    if sum(ours) / our_seconds > roof:
+        yield "<p>The roof was timed at another moment, so on a busy machine it can be passed.</p>"
     rates = figures.bandwidth(sum(ours) / our_seconds, sum(scipy) / scipy_seconds, roof)
     yield '<div class="row">'
     yield f"<div>{_image(figures.bytes_moved(ours, scipy), 'Bytes moved by one multiply')}</div>"

@@ -76,13 +76,13 @@ def _means(
         axes.barh(row, means[name], 0.7, color=shade)
         served = f" on {len(found[name])}" if len(found[name]) < len(matrices) else ""
         text = f"{means[name]:.2f}×{served}"
-        canvas.note(axes, text, means[name], row, weight=700 if name == OURS else 400)
+        canvas.note(axes, text, means[name], row, weight="bold" if name == OURS else "normal")
     axes.set_xlim(0, 1.17 * means[names[0]])
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
     subject = f"geometric mean of {len(matrices)} matrices"
     subject = _short(matrices[0].name) if len(matrices) == 1 else subject
-    axes.set_title(f"Speed-up over scipy: {subject}", weight=700, size=11, pad=19)
+    axes.set_title(f"Speed-up over scipy: {subject}", weight="bold", size=11, pad=19)
     canvas.note(axes, machine, 0, 1, xycoords="axes fraction", xytext=(0, 8), color=MUTED)
 
 
