@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,8 @@ from specspmv.runtime.target import MAX_THREADS, Target, host
 EAGER_POLLS, POLLS_BETWEEN_YIELDS, POLLS_BEFORE_SLEEP = 512, 32, 16384
 NEIGHBOURS = 3  # shares that an idle thread looks into; all of them would cost threads² atomics
 IDLE, POSTED, TAKEN, ASLEEP = range(4)
+KNOWS_CORES = sys.platform == "linux"
+CORE_SET_BYTES = 128  # a `cpu_set_t`
 
 
 def record(fields: str, size: int = 0) -> np.dtype[np.void]:
@@ -42,9 +45,9 @@ CALL = record("phase x y scalars scratch backwards")
 # Three pairs of cache lines: the mailbox, the cursor over the share's chunks, and set-up.
 SLOT = np.dtype(
     {
-        "names": ["state", "call", "cursor", "lock", "share", "thread", "busy", "hired"],
-        "formats": [np.int64, CALL, *[np.int64] * 6],
-        "offsets": [0, 8, 128, 256, 264, 272, 280, 288],
+        "names": ["state", "call", "core", "cursor", "lock", "share", "thread", "busy", "hired"],
+        "formats": [np.int64, CALL, *[np.int64] * 7],
+        "offsets": [0, 8, 56, 128, 256, 264, 272, 280, 288],
         "itemsize": 384,
     }
 )
@@ -94,6 +97,25 @@ def _lock(b: Builder, slot: Pointer) -> None:
     b.call("PyThread_acquire_lock", slot.follow("lock"), b.constant(1, np.int32), returns=I32)
 
 
+def _core(b: Builder) -> Value:
+    return b.call("sched_getcpu", returns=I32).to(np.int64)
+
+
+def _avoid(b: Builder, core: Value) -> None:
+    """Move off the caller's core, by forbidding it for a moment; with no other, that fails.
+
+    A busy Linux wakes a thread beside its waker, and may leave it there for many milliseconds.
+    """
+    allowed, this_thread = b.buffer(np.uint8, CORE_SET_BYTES), b.constant(0, np.int32)
+    request = this_thread, CORE_SET_BYTES, allowed
+    with b.when((_core(b) == core) & (core >= 0)):
+        with b.when(b.call("sched_getaffinity", *request, returns=I32) == 0):
+            before = allowed[core >> 3]
+            for bits in (before & ~(b.integer(1) << (core & 7)), before):
+                allowed[core >> 3] = bits
+                b.call("sched_setaffinity", *request, returns=I32)
+
+
 def _emit_worker(module: ir.Module, target: Target) -> Builder:
     b = Builder(module, "worker", [SLOT], ADDRESS)
     (slot,) = b.arguments
@@ -104,6 +126,9 @@ def _emit_worker(module: ir.Module, target: Target) -> Builder:
             state.release(IDLE)
             polls.set(0)
         polls += 1
+        if KNOWS_CORES:
+            with b.when(polls == EAGER_POLLS):
+                _avoid(b, slot["core"])
         _pause(b, polls, target)
         with b.when(polls > POLLS_BEFORE_SLEEP), b.when(state.replace(IDLE, ASLEEP)):
             _lock(b, slot)  # whoever takes the state out of ASLEEP releases it, once
@@ -126,6 +151,8 @@ def _hire(b: Builder, slots: Pointer, shares: Value, worker: Builder) -> None:
 def _post(b: Builder, slot: Pointer, call: Pointer) -> None:
     for name in CALL.names or ():
         slot.field("call")[name] = call[name]
+    if KNOWS_CORES:
+        slot["core"] = _core(b)
     with b.when(slot.field("state").update("xchg", POSTED) == ASLEEP):
         b.call("PyThread_release_lock", slot.follow("lock"))
 
@@ -180,6 +207,8 @@ _immortal(_memory)
 os.register_at_fork(after_in_child=lambda: _memory.fill(0))  # a child has no workers yet
 jit.export("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock")
 jit.export("pthread_create", "sched_yield")
+if KNOWS_CORES:
+    jit.export("sched_getcpu", "sched_getaffinity", "sched_setaffinity")
 
 
 def addresses() -> tuple[int, int]:

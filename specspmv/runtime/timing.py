@@ -36,12 +36,14 @@ def turn(call: Call) -> float:
     start = perf_counter()
     call()
     best = perf_counter() - start
-    for _ in range(1 if best > SLOW_CALL_SECONDS else 3):
+    for _ in range(3):
         repeats = range(max(1, int(BATCH_SECONDS / max(best, 1e-7))))
         start = perf_counter()
         for _ in repeats:
             call()
         best = min(best, (perf_counter() - start) / len(repeats))
+        if best > SLOW_CALL_SECONDS:
+            break
     return best
 
 
