@@ -55,7 +55,7 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, self.device.id
 
-    def __dlpack__(self):
+    def __dlpack__(self, *, stream=None):
         return self
 
     def __array__(self, dtype=None, copy=None):
@@ -68,6 +68,7 @@ def empty(shape, dtype=float, order="C"):
 
 def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
     content = np.asarray(obj, dtype)
+    assert content.dtype.char in "?bhilqBHILQefdFD" and content.dtype.isnative
     memory = guarded(content.T, state.end).T if order == "F" else guarded(content, state.end)
     return ndarray(memory, state.gpu)
 
@@ -75,21 +76,32 @@ def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
 def asarray(a, dtype=None, order=None):
     if not hasattr(a, "__cuda_array_interface__"):
         return array(a, dtype, order=order)
-    memory = np.asarray(SimpleNamespace(__array_interface__=a.__cuda_array_interface__, owner=a))
+    described = a.__cuda_array_interface__
+    writeable = described | {"data": (described["data"][0], False)}  # CuPy drops the flag
+    memory = np.asarray(SimpleNamespace(__array_interface__=writeable, owner=a))
     converted = np.asarray(memory, dtype, order)
     return ndarray(memory, state.gpu) if converted is memory else array(converted, order=order)
 
 
 def from_dlpack(array):
-    return array.__dlpack__()
+    return array.__dlpack__(stream=1)
 
 
 class csr_matrix:
     def __init__(self, arg1):
         self._matrix = sp.csr_matrix(arg1, copy=True)
+        assert self._matrix.dtype.char in "?fdFD"
 
     def get(self):
         return self._matrix.copy()
+
+
+def cg(A, b):
+    """CuPy's asks this much of an operator that is not one of its own."""
+    assert type(A.shape) is tuple and A.dtype.char in "fdFD" and isinstance(b, ndarray)
+    host = sp.linalg.LinearOperator(A.shape, lambda x: A.matvec(array(x)).get(), dtype=A.dtype)
+    x, info = sp.linalg.cg(host, b.get())
+    return array(x), info
 
 
 class Module:
@@ -104,6 +116,7 @@ class Module:
         def function(grid, block, args):
             assert type(grid) is tuple and type(block) is tuple and self._gpu == state.gpu
             (blocks,), (threads,) = grid, block
+            assert type(blocks) is int and blocks < 1 << 31
             assert 0 < threads <= 1024 and 8 * len(args) <= 4096
             words = [_word(*pair) for pair in zip(args, types, strict=True)]
             warps.launch(_grids[self._ptx], max(1, blocks), threads, words)
@@ -114,12 +127,16 @@ class Module:
 
 
 def _word(argument, declared):
-    """CuPy passes an array as a record that starts with its address, and a scalar as its bits."""
+    """CuPy passes an array as a record that starts with its address, and a scalar as its bits.
+
+    It checks neither against the kernel, and CuPy 13 passes None as no argument at all.
+    """
     assert (declared == "f64") == isinstance(argument, np.float64) and declared.endswith("64")
     if isinstance(argument, ndarray):
         assert argument._memory.flags.forc and argument.device.id == state.gpu
         return argument.data.ptr
-    return 0 if argument is None else argument.view(np.int64)
+    assert isinstance(argument, np.int64 | np.uint64 | np.float64)
+    return argument.view(np.int64)
 
 
 class Event:
@@ -157,6 +174,8 @@ cuda = SimpleNamespace(
         getDevice=lambda: state.gpu,
         getDeviceProperties=_get_device_properties,
         deviceSynchronize=lambda: None,
+        free=lambda ptr: None,
+        is_hip=False,
     ),
 )
 
@@ -174,6 +193,7 @@ _MODULES = {
     "cupyx.scipy.sparse": SimpleNamespace(
         csr_matrix=csr_matrix, issparse=lambda x: isinstance(x, csr_matrix)
     ),
+    "cupyx.scipy.sparse.linalg": SimpleNamespace(cg=cg),
     "cupyx.cusparse": SimpleNamespace(SpMatDescriptor=_descriptor, DnVecDescriptor=_descriptor),
     "cupy_backends.cuda.libs": SimpleNamespace(
         cusparse=SimpleNamespace(
@@ -212,7 +232,7 @@ def or_real(kind, monkeypatch):
         return install(monkeypatch)
     try:
         real_device.current()
-    except real_device.Unavailable as reason:
+    except OSError as reason:
         pytest.skip(str(reason))
     real_device._module.cache_clear()
     return real_device.cupy()

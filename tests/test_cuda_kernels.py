@@ -24,6 +24,7 @@ import specspmv
 from specspmv import Plan, gallery
 from specspmv.cuda.grid import Gpu, ptx
 from specspmv.cuda.product import CPU_ONLY, DeviceProduct
+from specspmv.cuda.threads import ThreadFrame
 from specspmv.cuda.tuner import posed
 from specspmv.ir.semiring import NAMED, as_semiring
 from specspmv.matrix import assemble
@@ -127,9 +128,11 @@ def encoding_witnesses():
 
 def varied(witnesses, offset=0):
     """With types and finishes in turn."""
-    for turn, case in enumerate(witnesses, offset):
-        finish = cases.FINISHES[turn % len(cases.FINISHES)]
-        yield case._replace(types=TYPES[turn % len(TYPES)], finish=finish)
+    finishes = cases.FINISHES
+    return [
+        case._replace(types=TYPES[turn % len(TYPES)], finish=finishes[turn % len(finishes)])
+        for turn, case in enumerate(witnesses, offset)
+    ]
 
 
 @pytest.fixture(params=["emulated", "gpu"])
@@ -211,8 +214,6 @@ def test_indices_may_have_64_bits(cp, monkeypatch):
 
 
 def test_emulation_notices_a_shuffle_that_only_some_lanes_reach(monkeypatch):
-    from specspmv.cuda.threads import ThreadFrame
-
     def reduce(k, total, original=ThreadFrame.reduce):
         with k.once():
             original(k, total)
@@ -226,7 +227,17 @@ def test_emulation_notices_a_shuffle_that_only_some_lanes_reach(monkeypatch):
         specspmv.tune(np.ones((1, 64)), method=plan, semiring=odd, device="cuda", cache=False)
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the PATH")
+def assembled(text, capability, folder):
+    """What ptxas says of the kernels."""
+    if not shutil.which("ptxas"):
+        pytest.skip("ptxas is not on the PATH")
+    (folder / "kernel.ptx").write_bytes(text)
+    command = ["ptxas", "-v", f"-arch=sm_{capability}", "kernel.ptx", "-o", "kernel.cubin"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
 @pytest.mark.parametrize("capability", [80, 90])
 def test_ptx_assembles_without_spills(capability, tmp_path):
     witnesses = [*loop_witnesses(), *encoding_witnesses()[capability // 10 % 2 :: 2]]
@@ -239,12 +250,23 @@ def test_ptx_assembles_without_spills(capability, tmp_path):
     for product, case in [*products, (longest, Case(plan, "band"))]:
         for grid in product.grids(np.dtype(case.types[1]), case.finish):
             text = ptx(grid, Gpu.of(capability))
-            (tmp_path / "kernel.ptx").write_bytes(text)
-            command = ["ptxas", "-v", f"-arch=sm_{capability}", "kernel.ptx", "-o", "kernel.cubin"]
-            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-            assert done.returncode == 0, (case, done.stderr)
-            assert " 0 bytes stack frame, 0 bytes spill stores" in done.stderr, (case, done.stderr)
+            said = assembled(text, capability, tmp_path)
+            assert " 0 bytes stack frame, 0 bytes spill stores" in said, (case, said)
             assert f".target sm_{capability}".encode() in text
+
+
+@pytest.mark.parametrize("semiring", ["plus_times", "max_min"])
+def test_source_of_several_launches_assembles_from_the_oldest_target(semiring, tmp_path):
+    """sm_70 lacks the minimum that passes NaN on, and a recent ptxas takes it only as input."""
+    arrow = posed(gallery.arrow(5000), Gpu.of(70), np.float32, as_semiring(semiring))
+    for plan, launches in [
+        (Plan("compressed", reorder=True), ["stage", "multiply"]),
+        (Plan("hybrid", split=512), ["multiply", "combine"]),
+    ]:
+        product = DeviceProduct.planned(arrow, REGISTRY[plan.method].complete(plan))
+        text = product.source(np.dtype(np.float32), "ptx")
+        assert re.findall(r"\.entry (\w+)", text) == launches
+        assembled(text.encode(), 80, tmp_path)
 
 
 def test_all_but_y_and_scratch_is_read_through_the_read_only_path():
@@ -253,3 +275,12 @@ def test_all_but_y_and_scratch_is_read_through_the_read_only_path():
         parts = product.grids(np.dtype(float))[product.stage is not None]
         loads = re.findall(r"\bld\.(?!param)\S+", ptx(parts, product.target).decode())
         assert loads and all(load.startswith("ld.global.nc.") for load in loads), case
+
+
+def test_nothing_is_taken_to_be_aligned_beyond_its_elements():
+    """A GPU faults on a misaligned access, which the emulation would not notice."""
+    for case in varied([*loop_witnesses(), *encoding_witnesses()]):
+        text = built(case).source(np.dtype(case.types[1]), "llvm")
+        accesses = re.findall(r"(?:load|store) (<.*?>|\w+).*align (\d+)", text)
+        sizes = {"float": 4, "double": 8, "half": 2} | {f"i{8 * n}": n for n in (1, 2, 4, 8)}
+        assert accesses and all(sizes[kind] == int(align) for kind, align in accesses), case

@@ -1,12 +1,12 @@
 """cuSPARSE as a peer, through CuPy's bindings.
 
 CuPy's own `A @ x` makes descriptors and a buffer anew in each call. Here they are kept, so that
-only `cusparseSpMV` is timed.
+only `cusparseSpMV` is timed. CuPy has no binding for the optional `cusparseSpMV_preprocess`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,13 +15,19 @@ import scipy.sparse as sp
 
 from specspmv.cuda import device
 from specspmv.cuda.device import DeviceArray
+from specspmv.runtime.timing import Call
 
 
-def variants(A: sp.csr_array, x: DeviceArray, y: DeviceArray) -> Iterator[tuple[str, Callable]]:
+def variants(A: sp.csr_array, x: DeviceArray, y: DeviceArray) -> Iterator[tuple[str, Call]]:
     """Each of its algorithms for CSR, as a call that queues `y = A @ x`."""
-    from cupy_backends.cuda.libs import cusparse
-    from cupyx.cusparse import DnVecDescriptor, SpMatDescriptor
-    from cupyx.scipy.sparse import csr_matrix
+    try:
+        from cupy_backends.cuda.libs import cusparse
+        from cupyx.cusparse import DnVecDescriptor, SpMatDescriptor
+        from cupyx.scipy.sparse import csr_matrix
+    except ImportError as error:
+        raise device.Unavailable(
+            f"the benchmark needs CUDA's cuSPARSE library ({error})"
+        ) from error
 
     cp, matrix = device.cupy(), csr_matrix(A)
     handle = cp.cuda.Device().cusparse_handle

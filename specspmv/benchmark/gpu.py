@@ -54,7 +54,8 @@ class _Bench:
 
     def __init__(self, problem: Problem, effort: str) -> None:
         self.problem, self.effort, self.reference = problem, effort, Reference(problem)
-        spoilt = np.full(problem.rows, np.nan, problem.matrix.dtype)
+        dtype = problem.matrix.dtype
+        spoilt = np.full(problem.rows, np.finfo(dtype).max, dtype)  # a peer may multiply it by 0
         self.x, self.y, self._spoilt = map(device.cupy().array, (self.reference.x, spoilt, spoilt))
 
     def peers(self) -> Iterator[Entrant]:

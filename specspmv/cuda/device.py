@@ -17,16 +17,17 @@ _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 
 class Unavailable(OSError):
-    """CuPy or a GPU is missing."""
+    """CuPy, a GPU or one of CUDA's libraries is missing."""
 
 
 def cupy() -> Any:
     try:
         import cupy
-    except ImportError as error:
+    except (ImportError, AttributeError) as error:  # the latter from a CuPy too old for numpy
+        cause = error.__cause__ or error  # CuPy wraps what it lacks in a page of advice
         raise Unavailable(
             "device=\"cuda\" needs CuPy: pip install 'specspmv[cuda]', or the build of CuPy for "
-            f"your version of CUDA ({' '.join(str(error).split())[:200]})"
+            f"your version of CUDA ({' '.join(str(cause).split())})"
         ) from error
     return cupy
 
@@ -34,8 +35,11 @@ def cupy() -> Any:
 def current() -> Gpu:
     """The target for the GPU that is current in this thread."""
     runtime = cupy().cuda.runtime
+    if runtime.is_hip:
+        raise Unavailable('device="cuda" needs an NVIDIA GPU, and this CuPy is built for ROCm')
     try:
         properties = runtime.getDeviceProperties(runtime.getDevice())
+        runtime.free(0)  # starts the context, which is too slow to leave to a search's budget
     except runtime.CUDARuntimeError as error:
         raise Unavailable(f'device="cuda" needs an NVIDIA GPU and its driver ({error})') from error
     return Gpu.of(10 * properties["major"] + properties["minor"], properties["name"].decode())
@@ -68,6 +72,13 @@ def array(given: Any) -> DeviceArray | None:
     if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in _DLPACK_CUDA:
         return cp.from_dlpack(given)
     return cp.asarray(given) if hasattr(given, "__cuda_array_interface__") else None
+
+
+def is_read_only(given: Any) -> bool:
+    """Whether another library's array says so, which CuPy's view of it does not keep."""
+    if isinstance(given, cupy().ndarray) or not hasattr(given, "__cuda_array_interface__"):
+        return False
+    return bool(given.__cuda_array_interface__["data"][1])
 
 
 def on_host(matrix: Any) -> Any:

@@ -28,6 +28,7 @@ from specspmv.runtime.target import Target
 BLOCK_THREADS = 256  # the most that are sure to find registers, at the limit of 255 a thread
 # The driver compiles PTX for any later GPU. Before sm_70 there is no `shfl.sync` to rely on.
 ARCHITECTURES = (70, 80, 90)
+_PASSES: dict[type, str] = {Stage: "stage", Combine: "combine"}  # before and after "multiply"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class Gpu(Target):
 @dataclass(frozen=True)
 class Grid:
     kernels: tuple[Kernel, ...]
-    name: str = "multiply"
+
+    @property
+    def name(self) -> str:
+        return _PASSES.get(type(self.kernels[0].loop), "multiply")
 
     @property
     def lanes(self) -> int:
@@ -98,6 +102,18 @@ class Grid:
         _mark_read_only(b.function, [argument.ref for argument in (operands.x, *arguments[5:])])
 
 
+@dataclass(frozen=True)
+class Listing:
+    """A product's launches in one module, so that its text can be assembled as it stands."""
+
+    grids: tuple[Grid, ...]
+    name: str = "product"
+
+    def emit(self, module: ir.Module, target: Target) -> None:
+        for grid in self.grids:
+            grid.emit(module, target)
+
+
 def ptx(grid: Grid, target: Target) -> bytes:
     """Compiled only if the active store does not have it."""
     key = repr((grid, target, llvmlite.__version__, llvm.llvm_version_info))
@@ -111,7 +127,7 @@ def ptx(grid: Grid, target: Target) -> bytes:
 
 
 def _is_scalar(loop: Loop) -> bool:
-    return isinstance(loop, Combine | Stage) or (isinstance(loop, Rows) and not loop.vectorised)
+    return type(loop) in _PASSES or (isinstance(loop, Rows) and not loop.vectorised)
 
 
 def _mark_read_only(function: ir.Function, arrays: Sequence[ir.Value]) -> None:

@@ -1,4 +1,4 @@
-"""The tuned matrix on a GPU. A multiply is queued on the current stream, and nothing waits for it."""
+"""The tuned matrix on a GPU. A multiply is only queued, on the current stream."""
 
 from __future__ import annotations
 
@@ -175,6 +175,8 @@ class CudaOperator:
             raise TypeError(f"out must have the product's type, {dtype}, not {y.dtype}")
         if y.shape != shape:
             raise ValueError(f"out must have the product's shape, {shape}, not {y.shape}")
+        if device.is_read_only(out):
+            raise ValueError("out is read-only")
         return y
 
     def _launcher(self, dtype: np.dtype[Any], finish: Finish) -> Launch:

@@ -13,7 +13,7 @@ from specspmv import methods
 from specspmv.analysis.problem import Problem
 from specspmv.cuda import device
 from specspmv.cuda.device import DeviceArray
-from specspmv.cuda.grid import BLOCK_THREADS, Grid, ptx
+from specspmv.cuda.grid import BLOCK_THREADS, Grid, Listing, ptx
 from specspmv.kernels.frame import Finish, Kernel
 from specspmv.kernels.slices import Sliced
 from specspmv.methods.method import GATHER, STREAMING
@@ -27,6 +27,8 @@ from specspmv.runtime.program import Array, Run
 CPU_ONLY = {name: settings[0] for name, settings in {**GATHER, **STREAMING}.items()}
 # Steps whose loads a thread has in flight at once; fewer where a step has a value for each row.
 STEPS_IN_FLIGHT, STACKED_STEPS_IN_FLIGHT = 4, 2
+# For None, CuPy 13 gives the driver a null address to read the argument from, not a null argument.
+_NULL = np.uint64(0)
 
 Launch = Callable[..., None]
 
@@ -63,13 +65,14 @@ class DeviceProduct(Product):
         return [Grid(tuple(self.kernel(p, dtype, finish) for p in group)) for group in self.phases]
 
     def source(self, dtype: np.dtype[Any], language: str) -> str:
-        """Each launch as "llvm" or "ptx" text."""
+        """One module of "llvm" or "ptx" text, with a function for each launch."""
         comment, form = (";", "llvm") if language == "llvm" else ("//", "asm")
-        return "\n".join(
-            f"{comment} {', '.join(part.label for part in group)}\n"
-            + jit.source(grid, self.target, form)
-            for group, grid in zip(self.phases, self.grids(dtype), strict=True)
+        grids = tuple(self.grids(dtype))
+        contents = "".join(
+            f"{comment} {grid.name}: {', '.join(part.label for part in group)}\n"
+            for group, grid in zip(self.phases, grids, strict=True)
         )
+        return contents + jit.source(Listing(grids), self.target, form)
 
     def launcher(self, dtype: np.dtype[Any], finish: Finish = "store") -> Launch:
         """`launch(x, y, alpha, beta)`, for contiguous vectors that fit and do not overlap."""
@@ -126,7 +129,7 @@ class DeviceProduct(Product):
                 (function, blocks, arguments), staged = staging, empty(cols, dtype)
                 function(blocks, block, (x, y, staged, *scalars, *arguments))
                 x = staged
-            scratch = empty(pieces, dtype) if pieces else None
+            scratch = empty(pieces, dtype) if pieces else _NULL
             for function, blocks, arguments in steps:
                 function(blocks, block, (x, y, scratch, *scalars, *arguments))
 
