@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import runpy
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import numpy as np
 import plain
 import pytest
 import scipy.sparse as sp
+from test_docs import ROOT, examples
 
 import specspmv
 from specspmv import Plan, gallery
@@ -230,6 +232,17 @@ def test_misaligned_array_is_refused(emulated):
         tune() @ shifted
 
 
+def test_read_only_array_is_read_but_not_written(cp):
+    def frozen(array):
+        described = array.__cuda_array_interface__ | {"data": (array.data.ptr, True)}
+        return SimpleNamespace(__cuda_array_interface__=described, owner=array)
+
+    op, x = tune(), frozen(cp.asarray(X))
+    plain.assert_product((op @ x).get(), A, X)
+    with pytest.raises(ValueError, match="read-only"):
+        op.apply(x, out=frozen(cp.asarray(Y)))
+
+
 def test_error_says_what_is_missing(emulated, monkeypatch):
     fake_cupy.state.properties |= {"major": 6, "minor": 1}
     with pytest.raises(OSError, match=r"7\.0 or later, and Emulated GPU has 6\.1"):
@@ -237,8 +250,20 @@ def test_error_says_what_is_missing(emulated, monkeypatch):
     fake_cupy.state.properties = None
     with pytest.raises(OSError, match="needs an NVIDIA GPU"):
         tune()
+    monkeypatch.setattr(emulated.cuda.runtime, "is_hip", True)
+    with pytest.raises(OSError, match="built for ROCm"):
+        tune()
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(OSError, match="needs CuPy"):
+        tune()
+
+
+def test_error_names_what_an_installed_cupy_lacks(monkeypatch, tmp_path):
+    lacking = "ImportError('libnvrtc.so.12: cannot open')"
+    (tmp_path / "cupy.py").write_text(f"raise ImportError('=' * 500) from {lacking}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    with pytest.raises(OSError, match=r"needs CuPy.*\(libnvrtc.so.12: cannot open\)"):
         tune()
 
 
@@ -287,11 +312,36 @@ def test_bench_compares_with_cusparse(cp, grid_file, capsys):
     assert report["gpu"] in capsys.readouterr().out
 
 
-def test_cupy_cg_solves_with_the_operator(gpu):
+def test_bench_says_that_cusparse_is_missing(emulated, grid_file, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.libs", None)
+    assert main(["bench", grid_file, "--device", "cuda"]) == 1
+    assert "needs CUDA's cuSPARSE" in capsys.readouterr().err
+
+
+def test_one_command_runs_the_tests_and_then_the_benchmark(emulated, tmp_path, monkeypatch, capsys):
+    def run(tests_status):
+        monkeypatch.setattr(subprocess, "call", lambda *command, **options: tests_status)
+        return runpy.run_path(str(ROOT / "benchmarks" / "gpu.py"))["main"]([str(tmp_path)])
+
+    sp.save_npz(tmp_path / "poisson_7pt.npz", gallery.poisson(3, 3, 3))
+    assert run(1) == 1 and "poisson_7pt" not in capsys.readouterr().out
+    assert run(0) == 0 and capsys.readouterr().out.count("; goal ") == 3
+    fake_cupy.state.properties = None
+    assert run(0) == 1 and "needs an NVIDIA GPU" in capsys.readouterr().err
+
+
+def test_examples_of_the_manual_run(cp):
+    namespace = {}
+    for example in examples(ROOT / "docs" / "gpu.md"):
+        exec(example, namespace)
+    assert namespace["info"] == 0
+
+
+def test_cupy_cg_solves_with_the_operator(cp):
     from cupyx.scipy.sparse.linalg import cg
 
-    grid, b = gallery.poisson(40, 40), plain.vector(1600, float)
-    x, info = cg(tune(grid, None), gpu.asarray(b))
+    grid, b = gallery.poisson(11, 37), plain.vector(407, float)
+    x, info = cg(tune(grid, None), cp.asarray(b))
     assert info == 0 and np.linalg.norm(grid @ x.get() - b) < 1e-4 * np.linalg.norm(b)
 
 
