@@ -16,6 +16,7 @@ from specspmv.ir.values import (
     ADDRESS,
     BIT,
     I32,
+    I64,
     Number,
     Value,
     call,
@@ -48,14 +49,17 @@ class Simd:
         return self.name in ("avx512", "avx2")
 
     @property
-    def permutes(self) -> int:
-        """The longest table that `table` keeps in registers; zero without a variable permute."""
-        return 2 * self.lanes if self.has_gather else 0
+    def permutes(self) -> tuple[int, ...]:
+        """The lengths of table that `table` keeps in registers; none without a variable permute."""
+        return {"avx512": (8, 16), "avx2": (4,)}.get(self.name, ())
 
     def mask(self, bits: Pointer) -> Value:
         """A truth value for each lane, from one bit each."""
         if self.name == "avx512":
             return bits.load().bitcast(ir.VectorType(BIT, self.lanes))
+        if self.name == "avx2":  # a blend looks only at signs, so each lane shifts its bit there
+            words = bits.load().splat(8 * self.lanes).bitcast(ir.VectorType(I64, self.lanes))
+            return (words << words.like([63 - lane for lane in range(self.lanes)])) < 0
         repeated = bits[0].splat(self.lanes)
         picks = repeated.like([1 << lane for lane in range(self.lanes)])
         return (repeated & picks) == picks
@@ -102,7 +106,7 @@ class Simd:
         A table of exactly one or two vectors is loaded here, once, and permuted for each use.
         """
         lanes = self.lanes
-        if span > self.permutes:
+        if span not in self.permutes:
             return lambda indices: self.pick(source, self.positions(indices, lanes))
         registers = [(source + start).load(lanes).parts for start in range(0, span, lanes)]
         permute = _permute_avx512 if self.name == "avx512" else _permute_avx2
@@ -127,13 +131,12 @@ def _permute_avx512(table: tuple[Value, ...], indices: Value) -> Value:
 
 
 def _permute_avx2(table: tuple[Value, ...], indices: Value) -> Value:
-    if table[0].element == ir.FloatType():
-        whole = table[0].shuffle(range(8), table[-1])
-        indices = concatenate([indices.to(np.int32, signed=False)] * 2)
-        return _x86("avx2.permps", whole, whole, indices).shuffle(range(4))
+    """From one register only: blending two is slower than a load for each lane."""
+    (register,) = table
+    if register.element == ir.FloatType():
+        return _x86("avx.vpermilvar.ps", register, register, indices.to(np.int32, signed=False))
     # AVX2 permutes only 32-bit lanes, so double i is moved as the halves 2i and 2i + 1.
     indices = indices.to(np.int64, signed=False)
     halves = ((indices << 33) | (indices << 1) | 1 << 32).bitcast(ir.VectorType(I32, 8))
-    floats = [register.bitcast(ir.VectorType(ir.FloatType(), 8)) for register in table]
-    moved = [_x86("avx2.permps", part, part, halves).bitcast(table[0].type) for part in floats]
-    return moved[0] if len(table) == 1 else ((indices << 61) < 0).select(moved[1], moved[0])
+    floats = register.bitcast(ir.VectorType(ir.FloatType(), 8))
+    return _x86("avx2.permps", floats, floats, halves).bitcast(register.type)

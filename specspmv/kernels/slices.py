@@ -11,13 +11,17 @@ An access says how a step finds its `x`, and a placement where the sums go.
 
 from __future__ import annotations
 
+import functools
+import math
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 from typing import Literal, Protocol
 
 from specspmv.ir.algebra import Sum
-from specspmv.ir.values import Number, Value
+from specspmv.ir.values import Number, Value, number
 from specspmv.kernels.frame import Frame, Spot
 
 # The lanes hold: consecutive rows; any rows; one row; one piece of a row, bound for scratch.
@@ -79,13 +83,38 @@ class Window:
 
 @dataclass(frozen=True)
 class Stencil:
-    """Diagonals known to the code, so that nothing is read to find them."""
+    """Diagonals known to the code, so that nothing is read to find them.
+
+    A vector as wide as a cache line nearly always straddles two. There, a diagonal between two
+    others that are at most a vector apart is not loaded, but shuffled together from theirs.
+    """
 
     offsets: tuple[int, ...]
 
     def enter(self, k: Frame, unit: Value) -> Step:
         x = k.x + k.arrays["rows"][unit]
-        return lambda index, turn: [k.load(x + self.offsets[turn], k.lanes)]
+        load = functools.cache(lambda offset: k.load(x + offset, k.lanes))
+        loaded = self._loaded(reach=k.lanes if k.simd.name == "avx512" else 0)
+
+        def step(index: Value, turn: int) -> list[Number]:
+            if (offset := self.offsets[turn]) in loaded:
+                return [load(offset)]
+            after = bisect(loaded, offset)
+            low, high = loaded[after - 1 : after + 1]
+            wanted = range(offset - low, offset - low + k.lanes)
+            picks = [i if i < k.lanes else i + k.lanes - (high - low) for i in wanted]
+            pairs = zip(load(low).parts, load(high).parts, strict=True)
+            return [number([left.shuffle(picks, right) for left, right in pairs])]
+
+        return step
+
+    def _loaded(self, reach: int) -> list[int]:
+        """The fewest offsets such that every other lies between two that are within `reach`."""
+        kept = list(self.offsets[:1])
+        for offset, following in pairwise((*self.offsets[1:], math.inf)):
+            if following - kept[-1] > reach:
+                kept.append(int(offset))
+        return kept
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Compressed(Method):
         yield {"reorder": _has_hubs(problem)}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        factor = 1.0 if plan["reorder"] else 1.25
+        factor = 1.0 if plan["reorder"] else 1.1
         return Estimate.of(problem, factor * costs.all_listed(problem), loops=4)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:

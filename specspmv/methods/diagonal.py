@@ -109,11 +109,11 @@ class Diagonal(Method):
         offsets, covered = _sample(problem)
         covered **= problem.lanes / 2  # one stray row loses its whole group
         weight = costs.weight(problem) * (0.6 if plan["symmetric"] else 1)
-        group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + costs.SLICE
+        group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + 2 * costs.SLICE
         cycles = covered * group * problem.rows / problem.lanes
         covered *= max(0, 1 - np.ptp(offsets) / problem.cols) if len(offsets) else 0
         rest = 1 - covered * min(1, len(offsets) * problem.rows / max(problem.nnz, 1))
-        return Estimate.of(problem, cycles + 1.3 * rest * costs.all_listed(problem), loops=4)
+        return Estimate.of(problem, cycles + 1.1 * rest * costs.all_listed(problem), loops=4)
 
     def fits(self, plan: Plan, new: Problem) -> bool:
         return not plan["symmetric"] or is_symmetric(new)

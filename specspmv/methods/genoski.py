@@ -25,6 +25,7 @@ from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.kernels.frame import Frame, Spot
 from specspmv.methods.method import INDICES, STREAMING, VALUES, Estimate, Method, Settings
+from specspmv.packing import costs
 from specspmv.packing.indexed import index_type
 from specspmv.packing.layout import Layout, Part, Stream, Tiles, offsets
 from specspmv.plan import Plan
@@ -90,7 +91,8 @@ def _cycles(problem: Problem, side: int) -> float:
     masks = sampled_masks(problem, side, side)
     sizes, blocked = np.bitwise_count(masks), np.isin(masks, _common(masks))
     each = np.where(blocked, BLOCK_CYCLES + ENTRY_CYCLES * sizes, SINGLE_CYCLES * sizes)
-    return float(each.sum() / max(1, sizes.sum()) * problem.nnz + problem.rows)
+    per_entry = each.sum() / max(1, sizes.sum()) + costs.weight(problem) / 8
+    return float(per_entry * problem.nnz + problem.rows)
 
 
 class Genoski(Method):
@@ -102,7 +104,7 @@ class Genoski(Method):
         yield {"side": min((4, 2), key=lambda side: _cycles(problem, side))}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        return Estimate.of(problem, _cycles(problem, plan["side"]) + 200, loops=12)
+        return Estimate.of(problem, _cycles(problem, plan["side"]), loops=12)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         A, side, panels = problem.matrix, plan["side"], -(-problem.rows // PANEL)

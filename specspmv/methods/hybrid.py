@@ -22,7 +22,7 @@ from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entrie
 from specspmv.ir.simd import WARP
 from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method, Settings
 from specspmv.packing import costs, shared
-from specspmv.packing.along import PANEL_COLUMNS, along_parts, split_rows
+from specspmv.packing.along import PANEL_COLUMNS, along_parts, as_runs, split_rows
 from specspmv.packing.general import LONG_ROW, general_parts
 from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed
 from specspmv.packing.layout import Layout, Part, Tiles
@@ -51,21 +51,25 @@ def _assign(
     fewest = -(-group_entries(problem)[groups] // problem.lanes)
     for index, sweep in enumerate(sweeps):
         step = costs.swept_step(sweep, problem.lanes, weight)
-        limits = np.floor((cycles - costs.SLICE - 1e-6) / step)
+        overhead = costs.swept_slice(sweep, problem.lanes)
+        limits = np.floor((cycles - overhead - 1e-6) / step)
         hopeful = np.flatnonzero(limits >= fewest)
         found = survey(problem, sweep, groups[hopeful], limits[hopeful])
         fits = found.steps >= 0
         won = hopeful[fits]
-        choice[won], cycles[won] = index, found.steps[fits] * step + costs.SLICE
+        choice[won], cycles[won] = index, found.steps[fits] * step + overhead
         best.steps[won], best.digests[won] = found.steps[fits], found.digests[fits]
     return Assignment(choice, best, cycles)
 
 
 def _row_cycles(problem: Problem, rows: Array | slice, weight: int, stacked: bool) -> Array:
     """What rows cost if no sweep takes them."""
-    heights = shared.heights(problem) if stacked else None
-    height = 1 if heights is None else heights[rows]
-    return costs.listed(problem.lengths[rows], problem.lanes, weight, height)
+    heights, lengths = shared.heights(problem) if stacked else None, problem.lengths[rows]
+    cycles = costs.listed(lengths, problem.lanes, weight, 1 if heights is None else heights[rows])
+    if (long := lengths >= LONG_ROW).any():
+        starts = problem.matrix.indptr[:-1][rows][long]
+        cycles[long] = np.minimum(cycles[long], as_runs(problem, starts, lengths[long], weight))
+    return cycles
 
 
 class Outlook(NamedTuple):
@@ -84,17 +88,25 @@ class Outlook(NamedTuple):
 def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outlook:
     lanes, groups = problem.lanes, sample(problem)
     sweeps = [] if kinds == "none" else [RUN, BROADCAST]
-    if kinds == "all" and problem.target.simd.permutes:
-        sweeps += [Sweep(0, lanes), Sweep(0, 2 * lanes)]
-    before = _row_cycles(problem, groups[:, None] * lanes + np.arange(lanes), weight, stacked)
-    before = before.sum(axis=1)
+    if kinds == "all":
+        sweeps += [Sweep(0, span) for span in problem.target.simd.permutes]
+    rows = groups[:, None] * lanes + np.arange(lanes)
+    before = _row_cycles(problem, rows, weight, stacked).sum(axis=1)
     choice, _, after = _assign(problem, groups, before, sweeps, weight)
-    common = [
-        s for i, s in enumerate(sweeps) if before[choice == i].sum() > WORTHWHILE * after.sum()
-    ]
-    if not common:
+    enough = WORTHWHILE * after.sum()
+    if not (sweeps := [s for i, s in enumerate(sweeps) if before[choice == i].sum() > enough]):
         return Outlook([], 1.0, 0.0)
-    return Outlook(common, after.sum() / before.sum(), float(np.mean(choice >= 0)))
+    choice, found, _ = _assign(problem, groups, before, sweeps, weight)
+    # Whatever weight has made the choice, the likeliest one says what it costs.
+    likely = costs.weight(problem)
+    unswept = _row_cycles(problem, rows, likely, stacked).sum(axis=1)
+    padded = found.steps * lanes > group_entries(problem)[groups]
+    total = unswept[choice < 0].sum()
+    for index, sweep in enumerate(sweeps):
+        mine = choice == index
+        steps = found.steps[mine] * costs.swept_step(sweep, lanes, likely, padded[mine])
+        total += (steps + costs.swept_slice(sweep, lanes)).sum()
+    return Outlook(sweeps, total / unswept.sum(), float(np.mean(choice >= 0)))
 
 
 @fact
@@ -126,7 +138,7 @@ class Hybrid(Method):
         unbalanced |= problem.lanes == WARP and longest >= 4096  # one warp would hold up the grid
         start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
         yield start
-        if 0.7 < _outlook(problem, "all", weight, True).saving < 1:
+        if 0.7 < (outlook := _outlook(problem, "all", weight, True)).saving and outlook.sweeps:
             yield start | {"sweeps": "none"}
 
     def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
@@ -136,7 +148,7 @@ class Hybrid(Method):
 
         # A lighter weight is more tolerant of padding, and so gives more rows to the sweeps.
         swept = _outlook(problem, "all", plan["weight"], plan["stacked"])
-        for weight in (0, 2, 8):
+        for weight in (0, 2, 12):
             if _outlook(problem, "all", weight, plan["stacked"]).differs_from(swept):
                 yield {"sweeps": "all", "weight": weight}
         if shared.heights(problem) is not None:
@@ -150,9 +162,11 @@ class Hybrid(Method):
             yield {"sweeps": "unpermuted"}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        sweeps, saving, _ = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
+        sweeps, saving, share = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
         cycles = _unswept_cycles(problem, plan["stacked"])
-        return Estimate.of(problem, 0.85 * saving * cycles, loops=5 + len(sweeps))
+        in_slices = problem.lengths[problem.lengths < (plan["long"] or problem.cols + 1)]
+        cycles = saving * cycles + (1 - share) * costs.padding(problem, in_slices.max(initial=0))
+        return Estimate.of(problem, cycles, loops=4 + len(sweeps))
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         narrow, weight = plan["indices"] == "narrow", plan["weight"]

@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, cycles: float, loops: float) -> Estimate:
         packing = PACKING_CYCLES * (problem.nnz + 4 * problem.rows) * costs.SECONDS
-        return cls(cycles * costs.SECONDS, packing + loops * LOOP_SECONDS)
+        return cls((cycles + loops * costs.CALL) * costs.SECONDS, packing + loops * LOOP_SECONDS)
 
 
 class Method(ABC):

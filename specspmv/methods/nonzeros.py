@@ -26,9 +26,8 @@ class Nonzeros(Method):
     parameters = {**INDICES, **VALUES, **GATHER, **STREAMING}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        # Sorting cannot even out the longest row, which pads all the other lanes of its slice.
-        padding = problem.lengths.max(initial=0) * costs.indexed_step(problem.lanes)
-        return Estimate.of(problem, 1.2 * costs.all_listed(problem) + padding, loops=10)
+        padding = costs.padding(problem, problem.lengths.max(initial=0))
+        return Estimate.of(problem, 1.03 * costs.all_listed(problem) + padding, loops=7)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads)

@@ -30,13 +30,16 @@ SHAPES = ((2, 2), (3, 3), (4, 4), (2, 1), (1, 2))
 
 
 def _step_cycles(problem: Problem, height: int, width: int) -> float:
+    """A block's columns share their index, which is a third of the work of an indexed step."""
     step = costs.indexed_step(problem.lanes, costs.weight(problem), height)
-    return width * step - 0.5 * (width - 1)
+    return width * step - (width - 1) * costs.indexed_step(problem.lanes, weight=0) / 3
 
 
 def _cycles(problem: Problem, height: int, width: int) -> float:
-    count = problem.nnz / (fill(problem, height, width) * height * width)
-    return count / problem.lanes * _step_cycles(problem, height, width) + problem.rows * 1.2
+    share, lanes = fill(problem, height, width), problem.lanes
+    masks = costs.STEPS[lanes].mask * height * width * (share < 1)
+    steps = problem.nnz / (share * height * width * lanes)
+    return steps * (_step_cycles(problem, height, width) + masks) + problem.rows * 1.2
 
 
 def _places(found: Blocks, height: int, width: int, cols: int) -> Array:
@@ -62,7 +65,7 @@ class Oski(Method):
         yield {"height": height, "width": width}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        padding = problem.lengths.max(initial=0) * costs.indexed_step(problem.lanes)
+        padding = costs.padding(problem, problem.lengths.max(initial=0))
         cycles = _cycles(problem, plan["height"], plan["width"]) + padding
         return Estimate.of(problem, cycles, loops=4)
 

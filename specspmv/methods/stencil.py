@@ -40,10 +40,11 @@ class Stencil(Method):
         entries, sampled = group_entries(problem), sample(problem)
         groups, found = _on_stencils(problem, sampled)
         total = max(1, entries[sampled].sum())
-        step = costs.swept_step(RUN, problem.lanes, costs.weight(problem))
-        swept = (found.steps * step + costs.SLICE).sum() * problem.nnz / total
+        lanes, padded = problem.lanes, found.steps * problem.lanes > entries[groups]
+        step = costs.swept_step(RUN, lanes, costs.weight(problem), padded)
+        swept = (found.steps * step + costs.swept_slice(RUN, lanes)).sum() * problem.nnz / total
         rest = (1 - entries[groups].sum() / total) * costs.all_listed(problem)
-        return Estimate.of(problem, swept + 1.3 * rest, loops=6)
+        return Estimate.of(problem, swept + 1.1 * rest, loops=6)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads, align=problem.lanes)

@@ -76,11 +76,22 @@ def along_parts(
         runs = _runs(problem, spans.begin, spans.end)[0]
         run_cycles = costs.swept_step(RUN, lanes, weight)
         saved = steps * costs.indexed_step(lanes, weight) - runs * run_cycles
-        if saved[saved > 0].sum() > WORTHWHILE / 4 * costs.SCALAR_LOAD * problem.nnz:
+        if saved[saved > 0].sum() > WORTHWHILE / 4 * costs.all_listed(problem):
             dense = saved > 0
             yield _run_part(problem, _slices(spans, runs, dense, 1), tiles)
     if not dense.all():
         yield from indexed_parts(problem, _slices(spans, steps, ~dense, lanes), tiles, narrow)
+
+
+def as_runs(problem: Problem, starts: Array, lengths: Array, weight: float) -> Array:
+    """The cycles of long rows if they are read as runs, from a look at each third of them."""
+    indices, lanes = problem.matrix.indices, problem.lanes
+    probes = starts[:, None] + (lengths[:, None] - 3 * lanes) * np.arange(3) // 2
+    reach = indices[probes + (3 * lanes - 1)] - indices[probes] + 1
+    runs = lengths * np.minimum(reach / (3 * lanes * lanes), 1).mean(axis=1)
+    return (
+        runs * costs.swept_step(RUN, lanes, weight) + costs.swept_slice(RUN, lanes) + costs.REDUCE
+    )
 
 
 def _slices(spans: Spans, steps: Array, chosen: Array, lanes: int) -> Slices:

@@ -239,8 +239,7 @@ def _by_value(source: Source, policy: str) -> Iterator[Encoding]:
     options: list[tuple[float, Encoding]] = [(0.25, ByRow()), (dtype.itemsize, Plain())]
     if varying < 1:
         options += [(varying * dtype.itemsize / 2, ByDiagonal(turns))]
-    if problem.target.simd.permutes:
-        options += [(1, Dictionary(size)) for size in (problem.lanes, 2 * problem.lanes)]
+    options += [(1, Dictionary(size)) for size in problem.target.simd.permutes]
     options += [(narrow.itemsize, Narrow(narrow.name)) for narrow in facts.narrower_types(dtype)]
     if policy == "small":
         tables = ((1, 1 << 8), (2, 1 << 16))

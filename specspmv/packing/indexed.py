@@ -173,7 +173,8 @@ def sliced_part(
     if (masks := seal(order, lanes)) is not None:
         arrays["masks"] = masks
     ending = {"consecutive": 0, "listed": costs.SCATTER * lanes * loop.height}
-    cycles = slices.steps * step_cycles + costs.SLICE + ending.get(loop.placement, costs.REDUCE)
+    overhead = costs.SLICE + costs.RAGGED * lanes * (loop.steps is None)
+    cycles = slices.steps * step_cycles + overhead + ending.get(loop.placement, costs.REDUCE)
     stream = Stream(
         order,
         aligned=True,

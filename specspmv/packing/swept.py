@@ -74,7 +74,7 @@ def _stencil_part(problem: Problem, groups: Array, steps: Array, tiles: Tiles) -
     stencil = Stencil(tuple(offsets[0].tolist()))
     loop = Sliced(stencil, "consecutive", False, int(steps[0]), chains=chains_for(steps))
     slices = _slices(problem, groups, steps, tiles.of(tops))
-    cycles = costs.swept_step(RUN, problem.lanes) - 0.5
+    cycles = costs.swept_step(RUN, problem.lanes)
     return sliced_part(problem, "stencils", loop, slices, tiles, {}, order, cycles)
 
 

@@ -98,7 +98,8 @@ def _record(saved: dict[str, Any]) -> Record:
     }
     if not plans or not all(min(timed.measured) > 0 for timed in plans.values()):
         raise ValueError("a record needs plans, with positive times")
-    return Record(**saved | {"plans": plans})
+    fields: dict[str, Any] = saved | {"plans": plans}
+    return Record(**fields)
 
 
 def _open(path: Path, mode: str) -> Any:
