@@ -27,22 +27,25 @@ def stochastic(A: sp.csr_array) -> sp.csr_array:
 
 def matrices() -> Iterator[tuple[str, sp.csr_array]]:
     """Each family from tiny to beyond the caches. A name's first word is its family."""
-    grids = [(12,), (6, 6), (20, 20), (64, 64), (20, 20, 20), (300, 300), (100, 100, 100)]
+    grids = [(12,), (6, 6), (12, 12), (20, 20), (64, 64), (20, 20, 20), (300, 300), (100, 100, 100)]
     for sides in grids:
         shape = "x".join(map(str, sides))
         yield f"grid_poisson_{shape}", gallery.poisson(*sides)
         yield f"diffusion_{shape}", gallery.diffusion(*sides)
-    for side in (40, 90):
+    for sides in ((5, 5, 5), (30, 30, 30), (70, 70, 70), (1200, 1200)):
+        heat = sp.csr_array(gallery.diffusion(*sides, seed=1))
+        yield f"heat_{'x'.join(map(str, sides))}", heat
+    for side in (4, 8, 40, 90):
         yield f"convection_{side}", unsymmetric(gallery.poisson(side, side, side))
     for rows, width in ((50, 2), (3000, 8), (200_000, 12)):
         yield f"band_{rows}", gallery.banded(rows, range(-width, width + 1))
     for nodes, size in ((20, 3), (2000, 2), (500, 4), (10_000, 3), (3000, 6), (80_000, 3)):
         yield f"blocks_{nodes}_{size}", gallery.blocks(nodes, size)
-    for nodes in (30, 300, 600_000):
+    for nodes in (8, 30, 100, 300, 600_000):
         yield f"mesh_{nodes}", gallery.mesh(nodes)
-    for nodes in (100, 20_000, 400_000):
+    for nodes in (25, 100, 20_000, 400_000):
         yield f"pagerank_{nodes}", stochastic(gallery.graph(nodes, 12))
-    for rows, density in ((10, 0.3), (60, 0.1), (200, 0.6), (50_000, 2e-4)):
+    for rows, density in ((10, 0.3), (25, 0.2), (60, 0.1), (200, 0.6), (50_000, 2e-4)):
         yield f"scattered_{rows}", gallery.scattered(rows, rows, density)
     for rows in (200, 100_000):
         yield f"arrow_{rows}", gallery.arrow(rows)

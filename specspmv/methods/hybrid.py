@@ -24,13 +24,14 @@ from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate
 from specspmv.packing import costs, shared
 from specspmv.packing.along import PANEL_COLUMNS, along_parts, as_runs, split_rows
 from specspmv.packing.general import LONG_ROW, general_parts
-from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed
+from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed, unrolled_steps
 from specspmv.packing.layout import Layout, Part, Tiles
 from specspmv.packing.swept import rows_outside, run_parts, swept_part
 from specspmv.plan import Plan
 from specspmv.runtime.program import Array
 
-STENCIL_STEPS, UNROLLED_STEPS = 128, 48  # bounds on straight-line code
+STENCIL_STEPS = 128  # a bound on straight-line code, as `unrolled` is for sorted rows
+UNROLLING_GAIN = 0.002  # for each step: what the rows that it serves save on entering their loop
 NEVER = 0  # as a row length
 
 
@@ -124,6 +125,7 @@ class Hybrid(Method):
         "sweeps": ("all", "unpermuted", "none"),
         "weight": costs.WEIGHTS,
         "stacked": (True, False),
+        "unrolled": (48, 16),
         "long": (LONG_ROW, 32, 512, NEVER),
         "split": (NEVER, 512, 4096),
         **INDICES,
@@ -138,8 +140,11 @@ class Hybrid(Method):
         unbalanced |= problem.lanes == WARP and longest >= 4096  # one warp would hold up the grid
         start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
         yield start
-        if 0.7 < (outlook := _outlook(problem, "all", weight, True)).saving and outlook.sweeps:
+        outlook = _outlook(problem, "all", weight, True)
+        if outlook.sweeps and outlook.saving > 0.7:
             yield start | {"sweeps": "none"}
+        if unrolled_steps(problem, 48, 1 - outlook.share) > 24:
+            yield start | {"unrolled": 16}  # a little slower, and much quicker to compile
 
     def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
         def matters(low: float, high: float = np.inf) -> bool:
@@ -166,7 +171,8 @@ class Hybrid(Method):
         cycles = _unswept_cycles(problem, plan["stacked"])
         in_slices = problem.lengths[problem.lengths < (plan["long"] or problem.cols + 1)]
         cycles = saving * cycles + (1 - share) * costs.padding(problem, in_slices.max(initial=0))
-        return Estimate.of(problem, cycles, loops=4 + len(sweeps))
+        steps = unrolled_steps(problem, plan["unrolled"], 1 - share)
+        return Estimate.of(problem, cycles * (1 - UNROLLING_GAIN * steps), 4 + len(sweeps), steps)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         narrow, weight = plan["indices"] == "narrow", plan["weight"]
@@ -181,7 +187,7 @@ class Hybrid(Method):
                 parts += indexed_parts(problem, slices, tiles, narrow)
         long = plan["long"] or problem.cols + 1
         parts += general_parts(
-            problem, free, tiles, narrow, long=long, unrolled=UNROLLED_STEPS, weight=weight
+            problem, free, tiles, narrow, long=long, unrolled=plan["unrolled"], weight=weight
         )
         if not len(split):
             return Layout(parts, tiles)

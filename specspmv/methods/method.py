@@ -23,6 +23,7 @@ AFTER_PACKING = (*VALUES, *GATHER, *STREAMING)
 INDICES: Parameters = {"indices": ("wide", "narrow")}
 
 LOOP_SECONDS = 0.012  # to emit and compile a typical loop
+STEP_SECONDS = 0.004  # and each unrolled step that finds x by indices
 PACKING_CYCLES = 50  # for each entry
 
 
@@ -33,9 +34,10 @@ class Estimate(NamedTuple):
     build: float
 
     @classmethod
-    def of(cls, problem: Problem, cycles: float, loops: float) -> Estimate:
+    def of(cls, problem: Problem, cycles: float, loops: float, steps: int = 0) -> Estimate:
         packing = PACKING_CYCLES * (problem.nnz + 4 * problem.rows) * costs.SECONDS
-        return cls((cycles + loops * costs.CALL) * costs.SECONDS, packing + loops * LOOP_SECONDS)
+        compiling = loops * LOOP_SECONDS + steps * STEP_SECONDS
+        return cls((cycles + loops * costs.CALL) * costs.SECONDS, packing + compiling)
 
 
 class Method(ABC):

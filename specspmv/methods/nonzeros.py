@@ -14,7 +14,7 @@ import numpy as np
 from specspmv.analysis.problem import Problem
 from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method
 from specspmv.packing import costs
-from specspmv.packing.indexed import indexed_parts, listed
+from specspmv.packing.indexed import indexed_parts, listed, unrolled_steps
 from specspmv.packing.layout import Layout, Tiles
 from specspmv.plan import Plan
 
@@ -27,7 +27,8 @@ class Nonzeros(Method):
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         padding = costs.padding(problem, problem.lengths.max(initial=0))
-        return Estimate.of(problem, 1.03 * costs.all_listed(problem) + padding, loops=7)
+        steps = unrolled_steps(problem, UNROLLED_STEPS)
+        return Estimate.of(problem, 1.02 * costs.all_listed(problem) + padding, 5, steps)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads)

@@ -128,6 +128,15 @@ def _by_length(problem: Problem, slices: Slices, budget: int) -> Iterator[tuple[
         yield left, None
 
 
+def unrolled_steps(problem: Problem, budget: int, share: float = 1) -> int:
+    """About how much of its budget `_by_length` will use on a `share` of the rows."""
+    counts, left = np.bincount(problem.lengths[problem.lengths <= budget]), budget
+    for steps in map(int, np.argsort(-counts, kind="stable")):
+        is_common = share * counts[steps] * (steps + 1) > WORTHWHILE * (problem.nnz + problem.rows)
+        left -= steps if is_common and steps <= left else 0
+    return budget - left
+
+
 def _part(
     problem: Problem,
     slices: Slices,

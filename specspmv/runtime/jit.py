@@ -149,13 +149,17 @@ def _promote_variables(module: Any, machine: Any) -> None:
 
 
 @functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _initialize(is_native: bool) -> None:
+    if is_native:  # much quicker than all targets
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
 def _new_machine(target: Target) -> Any:
-    _initialize()
+    _initialize(target.triple == llvm.get_process_triple())
     # Without `fast-gather`, LLVM replaces the AVX2 gather that a plan asks for with loads.
     features = target.features + (",+fast-gather" if target.simd.has_gather else "")
     return llvm.Target.from_triple(target.triple).create_target_machine(

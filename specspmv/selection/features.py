@@ -51,6 +51,7 @@ def _lengths(problem: Problem) -> Features:
         "length_spread": some.std() / mean if problem.rows else 0,
         "longest_share": lengths.max(initial=0) / nnz,
         "long_share": lengths[lengths >= LONG_ROW].sum() / nnz,
+        "middle_share": lengths[(lengths >= LONG_ROW // 3) & (lengths < LONG_ROW)].sum() / nnz,
         "empty_share": np.count_nonzero(some == 0) / max(len(some), 1),
         "log_row_lengths": log2(1 + len(np.unique(some))),
     }

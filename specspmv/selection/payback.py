@@ -17,11 +17,11 @@ SEARCH_GAIN = 0.05  # of the predicted plan's time, from timing its rivals
 def plain(problem: Problem) -> Plan:
     """CSR as it is: nothing to analyse or pack, and the same kernel for every matrix."""
     vectorised = problem.nnz > 2 * problem.lanes * problem.rows
-    return Plan("csr", threads_for(problem, _csr_seconds(problem)), vectorised=vectorised)
+    return Plan("csr", threads_for(problem, csr_seconds(problem)), vectorised=vectorised)
 
 
 def repays_analysis(problem: Problem, calls: int) -> bool:
-    seconds = _csr_seconds(problem)
+    seconds = csr_seconds(problem)
     saved = calls * USUAL_GAIN * seconds / threads_for(problem, seconds)
     return saved > LEAST_SECONDS + LEAST_MULTIPLIES * seconds
 
@@ -31,5 +31,5 @@ def search_seconds(calls: int, multiply_seconds: float) -> float:
     return SEARCH_GAIN * calls * multiply_seconds
 
 
-def _csr_seconds(problem: Problem) -> float:
+def csr_seconds(problem: Problem) -> float:
     return row_cycles(problem, stride=1) * costs.SECONDS

@@ -26,10 +26,13 @@ class Effort(NamedTuple):
     multiplies: float
     passes: int
 
+    def budget(self, scipy_seconds: float) -> float:
+        return self.seconds + self.multiplies * scipy_seconds
+
 
 # In rising order: a decision that was made with one effort serves those before it.
 EFFORTS = {
-    "predict": Effort(most=0, spread=1, seconds=0, multiplies=0, passes=0),
+    "predict": Effort(most=0, spread=1, seconds=0.18, multiplies=50, passes=0),
     "measure": Effort(most=5, spread=1.25, seconds=0.68, multiplies=210, passes=1),
     "exhaustive": Effort(most=math.inf, spread=math.inf, seconds=120, multiplies=20_000, passes=2),
 }
@@ -58,9 +61,19 @@ class Runner(Protocol):
     def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None: ...
 
 
-def ranking(expected: Mapping[Plan, Estimate], calls: float = math.inf) -> list[Plan]:
-    """The plans by the time for one multiply, with its part of the build if `calls` are few."""
-    return sorted(expected, key=lambda p: expected[p].multiply + expected[p].build / max(calls, 1))
+def ranking(
+    expected: Mapping[Plan, Estimate], calls: float = math.inf, budget: float = math.inf
+) -> list[Plan]:
+    """The plans by the time for one multiply, with its part of the build if `calls` are few.
+
+    A plan that takes longer to build than `budget` must be faster by the square of its excess.
+    """
+
+    def cost(plan: Plan) -> float:
+        multiply, build = expected[plan]
+        return (multiply + build / max(calls, 1)) * max(1, build / budget) ** 2
+
+    return sorted(expected, key=cost)
 
 
 def search(space: Space, effort: Effort, runner: Runner, budget: float) -> None:

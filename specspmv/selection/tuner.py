@@ -77,7 +77,9 @@ class Tuner:
     def _decide(self, problem: Problem, start: float) -> Choice:
         chosen = [methods.named(str(self.method))] if self.method else methods.REGISTRY.values()
         forecast = self._forecast(problem, chosen)
-        plans = ranking(forecast.expected, math.inf if self.calls is None else self.calls)
+        is_hasty = self.effort == "predict" and self.calls is None
+        budget = EFFORTS["predict"].budget(payback.csr_seconds(problem)) if is_hasty else math.inf
+        plans = ranking(forecast.expected, math.inf if self.calls is None else self.calls, budget)
         if not plans:
             raise NotApplicable(f"{self.method} has no plan for this matrix")
         multiply, first_build = forecast.expected[plans[0]]
@@ -90,8 +92,7 @@ class Tuner:
         effort = EFFORTS[self.effort]
         with progress(self.progress) as advance:
             contest = self._contest(problem, start, lambda plan: advance(f"tuning: {plan.method}"))
-            budget = effort.seconds + effort.multiplies * contest.scipy_seconds
-            search(forecast, effort, contest, min(budget, limit))
+            search(forecast, effort, contest, min(effort.budget(contest.scipy_seconds), limit))
         product, times = contest.outcome()
         trials = tuple(contest.trials.values())
         return product, Tuning(self._source("measured"), perf_counter() - start, trials, *times)

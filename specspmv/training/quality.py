@@ -8,7 +8,7 @@ from statistics import geometric_mean, mean
 from typing import NamedTuple
 
 from specspmv.selection.model import Model, on_threads
-from specspmv.selection.search import ranking
+from specspmv.selection.search import EFFORTS, ranking
 from specspmv.training.fit import fit, rule_share
 from specspmv.training.records import Record
 from specspmv.training.replay import Replay
@@ -58,13 +58,14 @@ def cross_validate(records: Sequence[Record]) -> Quality | None:
         for record in (record for record in records if record.family in families):
             expected = model.predict(record.features, record.simd, record.estimates)
             own = {plan: on_threads(plan, e) for plan, e in record.estimates.items()}
-            predicted = ranking(expected)[0]
+            budget = EFFORTS["predict"].budget(record.scipy_seconds)
+            predicted = ranking(expected, budget=budget)[0]
             top_two.append(predicted.method in list(record.best_by_method())[:2])
             shares["predict"].append(record.share(predicted))
             shares["measure, replayed"].append(
                 record.share(Replay(record, expected).run("measure"))
             )
-            shares["estimates alone"].append(record.share(ranking(own)[0]))
+            shares["estimates alone"].append(record.share(ranking(own, budget=budget)[0]))
             if share := rule_share(model.rule, record):
                 shares["classic rule"].append(share)
     if not top_two:

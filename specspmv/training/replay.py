@@ -45,7 +45,6 @@ class Replay:
 
     def run(self, effort: str, limit: float = math.inf) -> Plan:
         allowed = EFFORTS[effort]
-        budget = allowed.seconds + allowed.multiplies * self.record.scipy_seconds
-        search(self, allowed, self, min(budget, limit))
+        search(self, allowed, self, min(allowed.budget(self.record.scipy_seconds), limit))
         assert self.best is not None
         return self.best.plan
