@@ -102,6 +102,11 @@ class Product:
             )
         return self._runs[dtype, finish]
 
+    def on_at_most(self, threads: int) -> Product:
+        """The same tiles, and so the same bits."""
+        is_within = self.plan.threads <= threads
+        return self if is_within else replace(self, plan=self.plan.replace(threads=threads))
+
     def refilled(self, problem: Problem, layout: Layout) -> Product | None:
         """The same code on the problem's new values; None if they do not fit its encodings."""
         if _scales_columns(self.plan):

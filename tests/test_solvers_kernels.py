@@ -13,7 +13,7 @@ from test_solvers import NAMES, assert_like_scipy, every_solver, run, system, tu
 
 import specspmv
 from specspmv import Plan, solvers
-from specspmv.solvers import workspace
+from specspmv.solvers import schedule, workspace
 
 MANY_TILES = 131, 97
 
@@ -25,6 +25,11 @@ def assert_takes_scipys_steps(op, b, names=NAMES):
         expected, _ = getattr(linalg, name)(op.tocsr(), b, **options)
         x, _ = getattr(solvers, name)(op, b, **options)
         assert_allclose(x, expected, rtol=0, atol=1e4 * np.finfo(x.dtype).eps * abs(x).max())
+
+
+@pytest.fixture(autouse=True)
+def threads_however_small(monkeypatch):
+    monkeypatch.setattr(schedule, "SHARE_CYCLES", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -21,8 +21,9 @@ from specspmv.solvers.workspace import LINE, Shape
 
 BYTES_PER_CYCLE = 24  # roughly what a core moves to and from its own caches
 VECTORS_PER_PASS = 3
-# Of one pass, to be worth another thread that must fetch its rows from another core's cache.
+# Of work, to be worth another thread that must fetch its rows from another core's cache.
 SHARE_CYCLES = 16_000
+PASSES_PER_MULTIPLY = 2
 REMEMBERED_PASSES = 128
 
 
@@ -49,11 +50,11 @@ class Tiling:
     weights: bytes
 
     @classmethod
-    def of_product(cls, shape: Shape, product: Product) -> Tiling:
+    def of_product(cls, shape: Shape, product: Product, threads: int) -> Tiling:
         assert product.tiles is not None
         costs = np.sum([part.costs for part in product.parts], axis=0, dtype=np.float64) + 1
         arrays = product.tiles.bounds.astype(np.int64).tobytes(), (costs / costs.sum()).tobytes()
-        return cls(shape, product.target, product.plan.threads, *arrays)
+        return cls(shape, product.target, threads, *arrays)
 
     @classmethod
     def even(cls, shape: Shape, processor: target.Target, threads: int) -> Tiling:
@@ -86,8 +87,8 @@ def _cycles(shape: Shape) -> float:
     return vectors * shape.length * shape.dtype.itemsize / BYTES_PER_CYCLE
 
 
-def _threads(shape: Shape, bound: int) -> int:
-    return max(1, min(bound, int(_cycles(shape) / SHARE_CYCLES)))
+def _threads(cycles: float, bound: int) -> int:
+    return max(1, min(bound, int(cycles / SHARE_CYCLES)))
 
 
 class Schedule:
@@ -111,9 +112,10 @@ class Schedule:
             run: Run | str = multiply.matrix
             slots = multiply.source.slot, multiply.target.slot
             if side and multiply.matrix == "A":
+                product = side.product.on_at_most(self.tiling.threads)
                 if self._fuses and stage.statements:
-                    return [Call(self._fused(side.product, multiply, stage), *slots)]
-                run = side.run(self.tiling.shape.dtype)
+                    return [Call(self._fused(product, multiply, stage), *slots)]
+                run = product.run(self.tiling.shape.dtype)
             calls.append(Call(run, *slots))
         if stage.statements:
             calls.append(Call(_pass(self.tiling, stage), 1, 0))
@@ -143,7 +145,7 @@ _schedules = weakref.WeakKeyDictionary()
 def schedule(recurrence: Recurrence, shape: Shape, side: Side | None) -> Schedule:
     """For a tuned operator's side, or for None if A is any other LinearOperator."""
     if side is None:
-        threads = _threads(shape, min(target.default_threads(), target.MAX_THREADS))
+        threads = _threads(_cycles(shape), min(target.default_threads(), target.MAX_THREADS))
         return Schedule(recurrence, Tiling.even(shape, target.current(), threads))
     known = _schedules.setdefault(side.product, {})
     if (recurrence, shape) not in known:
@@ -153,8 +155,14 @@ def schedule(recurrence: Recurrence, shape: Shape, side: Side | None) -> Schedul
 
 def _for_product(recurrence: Recurrence, shape: Shape, side: Side) -> Schedule:
     product = side.product
-    # The passes over a basis outweigh the multiply, and may be worth threads that it is not.
-    threads = max(product.plan.threads, _threads(shape, side.problem.threads) if shape.basis else 1)
+    # A solve moves vectors between cores, so a small one is worth fewer threads than its multiply.
+    # But the passes over a basis outweigh the multiply, and may be worth threads that it is not.
+    cycles = sum(part.costs.sum() for part in product.parts) + PASSES_PER_MULTIPLY * _cycles(shape)
+    threads = max(
+        _threads(cycles, product.plan.threads),
+        _threads(_cycles(shape), side.problem.threads) if shape.basis else 1,
+    )
     if product.tiles is None or threads > product.plan.threads:
         return Schedule(recurrence, Tiling.even(shape, product.target, threads))
-    return Schedule(recurrence, Tiling.of_product(shape, product), fuses=len(product.phases) == 1)
+    tiling = Tiling.of_product(shape, product, threads)
+    return Schedule(recurrence, tiling, fuses=len(product.phases) == 1)
