@@ -42,7 +42,7 @@ def models(path: Path, folder: Path) -> dict[str, Path]:
 
 
 def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str, float], bool]:
-    """Each chooser's share of the best speed, and whether `predict` has one of the two best methods."""
+    """Each chooser's share of the best speed, and whether `predict` has a top-two method."""
     tune = partial(specspmv.tune, A, model=model, threads=threads, cache=False)
     ops = {effort: tune(effort=effort) for effort in ("exhaustive", "predict", "measure")}
     ops["rule"] = tune(method=specspmv.analyze(A, model=model).rule_method)

@@ -82,20 +82,22 @@ def test_a_prediction_is_remembered_only_for_its_model_and_effort(tmp_path):
 
 
 def test_what_the_model_has_not_seen_keeps_its_own_estimate():
-    estimates = {Plan("csr"): Estimate(1.0, 0.5), Plan("novel"): Estimate(3.0, 0.25)}
+    times = {"oski": (1.0, 0.5), "csr": (1.0, 0.5), "novel": (3.0, 0.25)}
+    estimates = {Plan(method): Estimate(*seconds) for method, seconds in times.items()}
     trained = favouring("csr")
     seen = trained.predict({}, "avx2", estimates)
-    assert seen[Plan("csr")].multiply == pytest.approx(1 / 8)
+    assert seen[Plan("oski")].multiply == pytest.approx(1)
+    assert seen[Plan("csr")].multiply == pytest.approx(model.DOUBT / 64)
     assert seen[Plan("novel")] == pytest.approx((3.0, 0.25))
     unlike = replace(trained, simds=("neon",)).predict({}, "avx2", estimates)
-    assert [e.multiply for e in unlike.values()] == pytest.approx([1.0, 3.0])
+    assert [e.multiply for e in unlike.values()] == pytest.approx([1.0, 1.0, 3.0])
 
 
 def test_a_model_of_format_version_1_still_opens():
     stored = model.load(STORED / "model-v1.json")
-    estimates = {Plan("csr"): Estimate(1.0, 1.0), Plan("hybrid"): Estimate(1.0, 1.0)}
+    estimates = {Plan("csr"): Estimate(1.0, 1.0), Plan("hybrid"): Estimate(32.0, 1.0)}
     found = stored.predict({"log_nnz": 12}, "avx2", estimates)
-    assert np.array(list(found.values())) == pytest.approx(np.array([[4, 0.5], [1, 0.5]]))
+    assert np.array(list(found.values())) == pytest.approx(np.array([[2, 0.5], [4.08, 0.5]]))
     assert stored.rule == Rule(7, 1, 4, 3)
 
 

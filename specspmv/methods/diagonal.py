@@ -5,8 +5,8 @@
 
 Each stream is encoded on its own, so a constant diagonal is never read. With `symmetric`, a
 diagonal below the main one has no stream: it reads its mirror image's, which was read a moment
-ago and is still in cache. Groups with an entry elsewhere, or at the ends, go to the general loops. It wins on
-grids with varying coefficients that do not fit in cache.
+ago and is still in cache. Groups with an entry elsewhere, or at the ends, go to the general loops.
+It wins on grids with varying coefficients that do not fit in cache.
 """
 
 from __future__ import annotations
@@ -108,7 +108,9 @@ class Diagonal(Method):
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         offsets, covered = _sample(problem)
         covered **= problem.lanes / 2  # one stray row loses its whole group
-        weight = costs.weight(problem) * (0.6 if plan["symmetric"] else 1)
+        weight: float = costs.weight(problem)
+        if plan["symmetric"]:  # fewer values, but half of the loads straddle cache lines
+            weight = 0.6 * weight + 0.7
         group = len(offsets) * costs.swept_step(RUN, problem.lanes, weight) + 2 * costs.SLICE
         cycles = covered * group * problem.rows / problem.lanes
         covered *= max(0, 1 - np.ptp(offsets) / problem.cols) if len(offsets) else 0

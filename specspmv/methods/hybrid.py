@@ -169,6 +169,9 @@ class Hybrid(Method):
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         sweeps, saving, share = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
         cycles = _unswept_cycles(problem, plan["stacked"])
+        if plan["split"]:  # no sweep takes the rows that are split
+            split = problem.lengths[problem.lengths >= plan["split"]].sum() / max(problem.nnz, 1)
+            saving += (1 - saving) * split
         in_slices = problem.lengths[problem.lengths < (plan["long"] or problem.cols + 1)]
         cycles = saving * cycles + (1 - share) * costs.padding(problem, in_slices.max(initial=0))
         steps = unrolled_steps(problem, plan["unrolled"], 1 - share)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.values import kind
 from specspmv.ir.semiring import PLUS_TIMES
 from specspmv.ir.values import Number
 from specspmv.kernels.frame import Frame
@@ -28,7 +29,8 @@ from specspmv.packing.layout import Layout, Part, Tiles, offsets
 from specspmv.plan import NotApplicable, Plan
 
 MAX_ENTRIES = 60_000
-CACHED_ENTRIES = 1500  # whose code the decoded-instruction cache holds
+CACHED_ENTRIES = 5000  # whose code the decoded-instruction cache holds
+FEW_VALUES = 16  # so few that most are factored out, or stay in registers
 FUNCTION_ENTRIES = 500  # LLVM's time for each entry grows with the size of the function
 ENTRY_SECONDS = 130e-6  # to emit and compile
 
@@ -120,7 +122,8 @@ class Unfolding(Method):
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         size = problem.nnz + problem.rows
-        cycles = size * (0.6 if size < CACHED_ENTRIES else 1.5)
+        each = 0.45 if kind(problem).distinct <= FEW_VALUES else 1.1
+        cycles = size * each * (1 if size < CACHED_ENTRIES else 2) + costs.CALL
         return Estimate(cycles * costs.SECONDS, size * ENTRY_SECONDS)
 
     def fits(self, plan: Plan, new: Problem) -> bool:

@@ -18,6 +18,7 @@ from specspmv.runtime.target import cache_bytes
 
 WEIGHTS = (1, 0, 2, 4, 12)
 USUAL_WEIGHT = WEIGHTS[0]
+_BY_LEVEL = (1, 2, 4, 12)  # from the second cache, the third, partly memory, and memory
 SECONDS = 0.3e-9  # of a cycle
 
 
@@ -65,11 +66,9 @@ def weight(problem: Problem) -> int:
         return 0
     if not problem.changing and (values.itemsize == 1 or mostly_repeated(problem)):
         return 1
-    if problem.nbytes > 1.5 * cache_bytes(3) or problem.lanes == WARP:
-        return 12
-    if beyond_caches(problem):
-        return 4
-    return 1 if problem.nbytes < problem.threads * cache_bytes(2) else 2
+    limits = problem.threads * cache_bytes(2), cache_bytes(3) // 2, 1.5 * cache_bytes(3)
+    level = sum(problem.nbytes > limit for limit in limits) + (problem.matrix.dtype.itemsize > 8)
+    return _BY_LEVEL[-1 if problem.lanes == WARP else min(level, len(limits))]
 
 
 def indexed_step(lanes: int, weight: float = USUAL_WEIGHT, height: Any = 1) -> Any:

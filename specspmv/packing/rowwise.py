@@ -23,6 +23,8 @@ def row_layout(problem: Problem, loop: Loop, columns: Array, threads: int, work:
 def row_cycles(problem: Problem, stride: int) -> float:
     """A row loop is slowed by the wait for each addition, and by its own exits."""
     mean = problem.nnz / max(problem.rows, 1)
-    wide = max(0.0, mean - stride / 2) if stride > 1 else 0.0
-    per_row = 1.1 * wide + costs.SCALAR_ENTRY * (mean - wide) + costs.SCALAR_ROW * (1 + (wide > 0))
+    per_row = costs.SCALAR_ROW + costs.SCALAR_ENTRY * mean
+    if stride > 1 and (wide := mean - stride / 2) > 0:
+        each = costs.indexed_step(problem.lanes, costs.weight(problem)) / problem.lanes + 0.1
+        per_row += costs.REDUCE - (costs.SCALAR_ENTRY - each) * wide
     return problem.rows * per_row

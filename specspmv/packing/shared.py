@@ -36,9 +36,11 @@ def stacks(problem: Problem, free: Array, tiles: Tiles) -> Iterator[tuple[int, A
     sizes = np.diff(tops, append=problem.rows)
     tops, sizes = tops[sizes > 1], sizes[sizes > 1]
     for height in HEIGHTS:
-        counts = np.where((sizes % height == 0) | (sizes > HEIGHTS[0]), sizes // height, 0)
+        # A tall stack must not leave a single row over, but the lowest is better than none.
+        suits = (sizes % height != 1) | (sizes > HEIGHTS[0]) | (height == HEIGHTS[-1])
+        counts = np.where(suits, sizes // height, 0)
         entries = height * (counts * problem.lengths[tops]).sum()
-        if entries > 2 * WORTHWHILE * problem.nnz and counts.sum() > problem.lanes * len(tiles):
+        if entries > 1.5 * WORTHWHILE * problem.nnz and counts.sum() > problem.lanes * len(tiles):
             within = np.arange(counts.sum()) - np.repeat(offsets(counts)[:-1], counts)
             chosen = np.repeat(tops, counts) + height * within
             free[chosen[:, None] + np.arange(height)] = False

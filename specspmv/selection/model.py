@@ -28,6 +28,10 @@ from specspmv.selection.trees import Trees
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("model.json")
 CALL_SECONDS, HAND_OVER_SECONDS = 0.1e-6, 0.5e-6  # what every plan takes, and threads besides
+# The trees add to this share of the estimates' own ratio, which leaves them less to learn.
+# Stored models were fitted with it, so it is part of the format.
+TRUST = 0.6
+DOUBT = 1.02  # among many near-equals, some would beat the favourite by the model's error alone
 Estimates = Mapping[Plan, Estimate]
 
 
@@ -76,7 +80,10 @@ def tabulate(described: Sequence[Features], inputs: Sequence[str]) -> Array:
 
 @dataclass(frozen=True)
 class Model:
-    """Each set of trees gives a base-2 logarithm: of a factor on an estimate, or of a ratio."""
+    """Each set of trees gives a base-2 logarithm: of a factor on an estimate.
+
+    Only the differences between the `ratio` of one matrix's plans mean anything.
+    """
 
     simds: tuple[str, ...]
     methods: tuple[str, ...]
@@ -94,7 +101,9 @@ class Model:
         samples = tabulate(describe(features, estimates), self.inputs)
         scale = float(2 ** self.favourite.predict(samples[:1])[0])
         favourite = scale * next(iter(own.values())).multiply
-        ratios, builds = ((2 ** t.predict(samples)).tolist() for t in (self.ratio, self.build))
+        scores = self.ratio.predict(samples) + TRUST * np.log2([e.multiply for e in own.values()])
+        ratios = [1, *(DOUBT * 2 ** (scores[1:] - scores[0])).tolist()]
+        builds = (2 ** self.build.predict(samples)).tolist()
         return {
             plan: Estimate(favourite * ratio, estimate.build * build)
             if plan.method in self.methods

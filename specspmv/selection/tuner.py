@@ -42,9 +42,9 @@ class Tuner:
         with using(self.store):
             if isinstance(self.method, Plan):
                 return self._follow(problem, [self.method], "forced", start)
-            if self.calls is not None and not self.method:
-                if not payback.repays_analysis(problem, self.calls):
-                    return self._follow(problem, [payback.plain(problem)], "predicted", start)
+            calls = None if self.method else self.calls
+            if calls is not None and not payback.repays_analysis(problem, calls):
+                return self._follow(problem, [payback.plain(problem)], "predicted", start)
             if self.store is None:
                 return self._decide(problem, start)
             key = decisions.key(problem, self.method)

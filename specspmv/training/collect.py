@@ -39,7 +39,7 @@ def _name(file: Path) -> str:
 
 
 def _family(file: Path, root: Path) -> str:
-    """From the folder's INDEX.csv; else the subfolder; else the letters that the name starts with."""
+    """From the folder's INDEX.csv; else the subfolder; else the first letters of the name."""
     if family := _index(file.parent).get(_name(file)):
         return family
     if len(parts := file.relative_to(root).parts) > 1:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from specspmv.runtime.program import Array
-from specspmv.selection.model import Model, describe, on_threads, tabulate
+from specspmv.selection.model import TRUST, Model, describe, on_threads, tabulate
 from specspmv.selection.rule import Rule
 from specspmv.selection.trees import Trees
 from specspmv.training.records import Record
 
 # Counts and depths. Only the ratio picks the winner, so the other two can be coarse.
-RATIO_TREES, COARSE_TREES = (240, 5), (60, 3)
+RATIO_TREES, COARSE_TREES = (300, 6), (60, 3)
 HOPELESS = 1.25  # log2 of a slowdown beyond which it does not matter how slow a plan is
 
 
@@ -29,13 +29,17 @@ def fit(records: Sequence[Record]) -> Model:
     errors = measured - np.log2(np.add([on_threads(p, t.estimated) for p, t in pairs], 1e-9))
     ratios = measured[:, 0] - np.repeat(measured[firsts, 0], counts)
     # Mistakes matter most among the plans that come close to winning.
-    closeness = np.array([record.share(plan) for record in records for plan in record.plans])
+    weights = 0.1 + np.array([r.share(plan) for r in records for plan in r.plans]) ** 3
+    trusted = TRUST * np.minimum(samples[:, inputs.index("log_estimate_ratio")], HOPELESS)
+    goals = np.minimum(ratios, HOPELESS) - trusted
+    # The favourite's own error is in all of a record's ratios, and says nothing about their order.
+    centres = np.add.reduceat(goals * weights, firsts) / np.add.reduceat(weights, firsts)
     return Model(
         simds=tuple(sorted({record.simd for record in records})),
         methods=tuple(sorted({plan.method for plan, _ in pairs})),
         inputs=inputs,
         favourite=_boost(samples[firsts], errors[firsts, 0], COARSE_TREES),
-        ratio=_boost(samples, np.minimum(ratios, HOPELESS), RATIO_TREES, 0.1 + closeness**3),
+        ratio=_boost(samples, goals - np.repeat(centres, counts), RATIO_TREES, weights),
         build=_boost(samples, errors[:, 1], COARSE_TREES),
         rule=fit_rule(records),
     )
@@ -53,8 +57,8 @@ def _boost(
         n_estimators=count,
         max_depth=depth,
         learning_rate=min(0.15, 14 / count),
-        min_samples_leaf=8,
-        max_features=0.3,
+        min_samples_leaf=16,
+        max_features=0.2,
         random_state=0,
     ).fit(samples, goals, weights)
     trees = [_complete(estimator.tree_, depth) for (estimator,) in booster.estimators_]
