@@ -55,6 +55,14 @@ def test_a_spent_budget_still_gives_the_predicted_plan():
     assert len(search.trials) == 1
 
 
+def test_builds_that_overrun_cut_the_first_heat_short():
+    plans = {Plan(name): Timed(Estimate(1.0, 0.01), Estimate(1.0, 0.4)) for name in "abcd"}
+    record = Record("a", "a", "0", "cpu", "avx2", 2, {}, 1e-6, plans)
+    search = Replay(record, record.estimates)
+    search.run("measure")
+    assert list(search.trials) == [Plan("a"), Plan("b")]
+
+
 def test_few_calls_favour_a_cheap_build():
     expected = {Plan("quick"): Estimate(2.0, 1.0), Plan("good"): Estimate(1.0, 100.0)}
     assert [ranking(expected, calls)[0].method for calls in (0, 10, 1000)] == [

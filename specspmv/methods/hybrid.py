@@ -26,7 +26,7 @@ from specspmv.packing.along import PANEL_COLUMNS, along_parts, as_runs, split_ro
 from specspmv.packing.general import LONG_ROW, general_parts
 from specspmv.packing.indexed import WORTHWHILE, indexed_parts, listed, unrolled_steps
 from specspmv.packing.layout import Layout, Part, Tiles
-from specspmv.packing.swept import rows_outside, run_parts, swept_part
+from specspmv.packing.swept import rows_outside, run_parts, stencil_steps, swept_part
 from specspmv.plan import Plan
 from specspmv.runtime.program import Array
 
@@ -74,12 +74,13 @@ def _row_cycles(problem: Problem, rows: Array | slice, weight: int, stacked: boo
 
 
 class Outlook(NamedTuple):
-    """From a sample: the sweeps that earn a loop, the cost with them over that without, and
-    the share of the groups that they take."""
+    """From a sample: the sweeps that earn a loop, the cost with them over that without, the
+    share of the groups that they take, and the steps of their stencils."""
 
     sweeps: list[Sweep]
     saving: float
     share: float
+    stencil_steps: int
 
     def differs_from(self, other: Outlook) -> bool:
         return self.sweeps != other.sweeps or abs(self.share - other.share) > WORTHWHILE
@@ -96,7 +97,7 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outloo
     choice, _, after = _assign(problem, groups, before, sweeps, weight)
     enough = WORTHWHILE * after.sum()
     if not (sweeps := [s for i, s in enumerate(sweeps) if before[choice == i].sum() > enough]):
-        return Outlook([], 1.0, 0.0)
+        return Outlook([], 1.0, 0.0, 0)
     choice, found, _ = _assign(problem, groups, before, sweeps, weight)
     # Whatever weight has made the choice, the likeliest one says what it costs.
     likely = costs.weight(problem)
@@ -107,7 +108,9 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outloo
         mine = choice == index
         steps = found.steps[mine] * costs.swept_step(sweep, lanes, likely, padded[mine])
         total += (steps + costs.swept_slice(sweep, lanes)).sum()
-    return Outlook(sweeps, total / unswept.sum(), float(np.mean(choice >= 0)))
+    runs = (choice == 0) & (sweeps[0] == RUN)
+    code = stencil_steps(problem, Survey(found.steps[runs], found.digests[runs]), STENCIL_STEPS)
+    return Outlook(sweeps, total / unswept.sum(), float(np.mean(choice >= 0)), code)
 
 
 @fact
@@ -167,7 +170,8 @@ class Hybrid(Method):
             yield {"sweeps": "unpermuted"}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        sweeps, saving, share = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
+        outlook = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
+        sweeps, saving, share, code = outlook
         cycles = _unswept_cycles(problem, plan["stacked"])
         if plan["split"]:  # no sweep takes the rows that are split
             split = problem.lengths[problem.lengths >= plan["split"]].sum() / max(problem.nnz, 1)
@@ -175,7 +179,8 @@ class Hybrid(Method):
         in_slices = problem.lengths[problem.lengths < (plan["long"] or problem.cols + 1)]
         cycles = saving * cycles + (1 - share) * costs.padding(problem, in_slices.max(initial=0))
         steps = unrolled_steps(problem, plan["unrolled"], 1 - share)
-        return Estimate.of(problem, cycles * (1 - UNROLLING_GAIN * steps), 4 + len(sweeps), steps)
+        cycles *= 1 - UNROLLING_GAIN * steps
+        return Estimate.of(problem, cycles, 4 + len(sweeps), steps, code)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         narrow, weight = plan["indices"] == "narrow", plan["weight"]

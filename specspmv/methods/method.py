@@ -24,6 +24,7 @@ INDICES: Parameters = {"indices": ("wide", "narrow")}
 
 LOOP_SECONDS = 0.012  # to emit and compile a typical loop
 STEP_SECONDS = 0.004  # and each unrolled step that finds x by indices
+STENCIL_STEP_SECONDS = 0.001
 PACKING_CYCLES = 50  # for each entry
 
 
@@ -34,9 +35,12 @@ class Estimate(NamedTuple):
     build: float
 
     @classmethod
-    def of(cls, problem: Problem, cycles: float, loops: float, steps: int = 0) -> Estimate:
+    def of(
+        cls, problem: Problem, cycles: float, loops: float, steps: int = 0, stencil_steps: int = 0
+    ) -> Estimate:
         packing = PACKING_CYCLES * (problem.nnz + 4 * problem.rows) * costs.SECONDS
         compiling = loops * LOOP_SECONDS + steps * STEP_SECONDS
+        compiling += stencil_steps * STENCIL_STEP_SECONDS
         return cls((cycles + loops * costs.CALL) * costs.SECONDS, packing + compiling)
 
 

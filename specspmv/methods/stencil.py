@@ -17,7 +17,7 @@ from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate
 from specspmv.packing import costs
 from specspmv.packing.general import general_parts
 from specspmv.packing.layout import Layout, Tiles
-from specspmv.packing.swept import rows_outside, run_parts
+from specspmv.packing.swept import rows_outside, run_parts, stencil_steps
 from specspmv.plan import Plan
 from specspmv.runtime.program import Array
 
@@ -44,7 +44,8 @@ class Stencil(Method):
         step = costs.swept_step(RUN, lanes, costs.weight(problem), padded)
         swept = (found.steps * step + costs.swept_slice(RUN, lanes)).sum() * problem.nnz / total
         rest = (1 - entries[groups].sum() / total) * costs.all_listed(problem)
-        return Estimate.of(problem, swept + 1.1 * rest, loops=6)
+        steps = stencil_steps(problem, found, UNROLLED_STEPS)
+        return Estimate.of(problem, swept + 1.1 * rest, loops=5, stencil_steps=steps)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads, align=problem.lanes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from specspmv.analysis.distinct import distinct
 from specspmv.analysis.problem import Problem
-from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entries, trace
+from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entries, sample, trace
 from specspmv.kernels.slices import Access, Broadcast, Run, Sliced, Stencil, Window
 from specspmv.packing import costs
 from specspmv.packing.indexed import WORTHWHILE, Slices, sliced_part
@@ -62,6 +62,14 @@ def run_parts(
                     yield part
     if left.any():
         yield swept_part(problem, RUN, groups[left], found.steps[left], tiles)
+
+
+def stencil_steps(problem: Problem, found: Survey, budget: int) -> int:
+    """About how much of its budget `run_parts` will use, from the sampled groups that it takes."""
+    _, firsts, counts = np.unique(found.digests, return_index=True, return_counts=True)
+    lengths, rows_each = found.steps[firsts], problem.rows / max(1, len(sample(problem)))
+    is_common = counts * (lengths + 1) * rows_each > WORTHWHILE * (problem.nnz + problem.rows)
+    return min(budget, int(lengths[is_common & (lengths <= budget)].sum()))
 
 
 def _stencil_part(problem: Problem, groups: Array, steps: Array, tiles: Tiles) -> Part | None:

@@ -5,9 +5,10 @@ Only the leader and one heat of challengers are held at a time, which bounds mem
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from time import perf_counter
 
 import numpy as np
@@ -73,19 +74,16 @@ class Contest:
         )
         return self.leader.product, (seconds["ours"], seconds["scipy"])
 
-    def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None:
+    def challenge(self, plans: Iterable[Plan], rewrites_x: bool = False) -> None:
         """Time `plans` beside the leader.
 
         With `rewrites_x` they are also timed with `x` freshly written, as in a solver, where
         threads pay for moving it between cores; both ways of using a plan then count alike.
         """
         size = max(1, HEAT_BYTES // self.problem.nbytes)
-        for start in range(0, len(plans), size):
-            heat = [
-                entrant for plan in plans[start : start + size] if (entrant := self._enter(plan))
-            ]
-            if heat:
-                self._race(heat, rewrites_x)
+        entrants = filter(None, map(self._enter, plans))
+        while heat := list(islice(entrants, size)):
+            self._race(heat, rewrites_x)
             del heat
 
     def _enter(self, plan: Plan) -> Entrant | None:

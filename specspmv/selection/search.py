@@ -6,7 +6,7 @@ It knows no method, no matrix and no clock. Efforts differ only in how much of i
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from specspmv.methods.method import Estimate
@@ -58,7 +58,8 @@ class Runner(Protocol):
     @property
     def elapsed(self) -> float: ...
 
-    def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None: ...
+    def challenge(self, plans: Iterable[Plan], rewrites_x: bool = False) -> None:
+        """Each plan is built before the next is taken."""
 
 
 def ranking(
@@ -78,8 +79,11 @@ def ranking(
 
 def search(space: Space, effort: Effort, runner: Runner, budget: float) -> None:
     """Leave the best plan that `budget` seconds can find as the runner's best."""
-    runner.challenge(_first_heat(space.expected, effort, (budget - runner.elapsed) * FIRST_HEAT))
-    for plan in ranking(space.expected):  # if none of those applies
+    expected = space.expected
+    heat = _first_heat(expected, effort, (budget - runner.elapsed) * FIRST_HEAT)
+    # Builds may take longer than predicted, so the clock is read again before each.
+    runner.challenge(p for p in heat if p == heat[0] or runner.elapsed + expected[p].build < budget)
+    for plan in ranking(expected):  # if none of those applies
         if runner.best is None:
             runner.challenge([plan])
     slowest = 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from specspmv.methods.method import Estimate
@@ -28,7 +28,7 @@ class Replay:
     def elapsed(self) -> float:
         return sum(trial.build_seconds for trial in self.trials.values())
 
-    def challenge(self, plans: Sequence[Plan], rewrites_x: bool = False) -> None:
+    def challenge(self, plans: Iterable[Plan], rewrites_x: bool = False) -> None:
         for plan in plans:
             if plan in self.record.plans:
                 self.trials[plan] = Trial(plan, *self.record.plans[plan].measured)
