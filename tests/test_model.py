@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,12 +53,20 @@ def test_predicting_imports_no_scikit_learn():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("method", ["oski", "unroll"])
+@pytest.mark.parametrize("method", ["nonzeros", "unroll"])
 def test_the_given_model_decides(tmp_path, method):
     favouring(method).save(tmp_path / "m")
     op = specspmv.tune(MESH, effort="predict", model=tmp_path / "m", cache=False)
     assert op.plan.method == method
     assert specspmv.analyze(MESH, model=tmp_path / "m").predicted_method == method
+
+
+@pytest.mark.parametrize("effort", ["predict", "measure"])
+def test_only_a_named_method_may_pad_the_matrix_past_the_limit(tmp_path, effort):
+    favouring("oski").save(tmp_path / "m")
+    tune = partial(specspmv.tune, MESH, effort=effort, model=tmp_path / "m", cache=False)
+    limit = 2.2 * (MESH.data.nbytes + MESH.indices.nbytes + MESH.indptr.nbytes)
+    assert tune().nbytes <= limit < tune(method="oski").nbytes
 
 
 def test_the_users_own_model_is_the_default(tmp_path, monkeypatch):
@@ -76,7 +85,7 @@ def test_a_prediction_is_remembered_only_for_its_model_and_effort(tmp_path):
 
     assert tuned("predict", "unroll") == ("predicted", "unroll")
     assert tuned("predict", "unroll") == ("cache", "unroll")
-    assert tuned("predict", "oski") == ("predicted", "oski")
+    assert tuned("predict", "nonzeros") == ("predicted", "nonzeros")
     assert tuned("measure", "csr") == ("measured", "csr")
     assert tuned("predict", "unroll") == ("cache", "csr")
 

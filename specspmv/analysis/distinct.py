@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -36,8 +37,8 @@ def mix(digest: Value, word: Value) -> Value:
 
 def distinct(values: Array, cap: int, width: int = 1) -> Distinct | None:
     """Items are runs of `width` values, compared by their bits. None if over `cap` differ."""
-    words, count = bits(values), len(values) // width
-    width *= max(1, values.itemsize // 8)
+    count, word = len(values) // width, math.gcd(width * values.itemsize, 8)
+    words, width = values[: count * width].view(f"u{word}"), width * values.itemsize // word
     return _numbered(count, cap, lambda *table: _number(words, width, *table, single=width == 1))
 
 

@@ -28,6 +28,20 @@ class Kind(NamedTuple):
     by_column: bool
 
 
+class Palette(NamedTuple):
+    """The values are `table[codes]`, with a byte for each code."""
+
+    table: Array
+    codes: Array
+
+
+@fact
+def palette(problem: Problem) -> Palette | None:
+    data = problem.matrix.data
+    few = distinct(data, COUNTED_VALUES)
+    return few and Palette(data[few.firsts], few.codes)
+
+
 @fact
 def kind(problem: Problem) -> Kind:
     data = problem.matrix.data
@@ -35,8 +49,8 @@ def kind(problem: Problem) -> Kind:
         return Kind(COUNTED_VALUES + 1, data.itemsize, False, False)
     if all_equal(problem):
         return Kind(1, 0, False, False)
-    few = distinct(data, COUNTED_VALUES)
-    sample = data[few.firsts] if few else data
+    few = palette(problem)
+    sample = few.table if few else data
     exact = (dtype for dtype in narrower_types(data.dtype) if narrowed(sample, dtype) is not None)
     return Kind(
         len(sample) if few else COUNTED_VALUES + 1,
@@ -131,6 +145,16 @@ def _by_column(
         with b.when(~_same(data + entry, constants + column)):
             b.ret(0)
     return 1
+
+
+def seems_symmetric(problem: Problem) -> bool:
+    """Whether a sample of the entries equal their mirror images."""
+    A = problem.matrix
+    if problem.rows != problem.cols or not problem.nnz:
+        return problem.rows == problem.cols
+    entries = np.arange(0, problem.nnz, problem.nnz // _GLANCE | 1, dtype=A.indptr.dtype)
+    rows = np.searchsorted(A.indptr, entries, side="right") - 1
+    return np.array_equal(A[A.indices[entries], rows], A.data[entries])
 
 
 @fact

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NoReturn
 
@@ -39,8 +39,34 @@ def posed(
     return Problem(matrix, gpu, 1, semiring, changing)
 
 
+class DeviceContest(Contest):
+    @cached_property
+    def _operands(self) -> list[Any]:
+        vectors = self.reference.x, self.reference.expected
+        return [device.cupy().array(vector, blocking=True) for vector in vectors]
+
+    def outcome(self) -> tuple[Product, tuple[float, float]]:
+        """The two run on different processors, so timing them side by side would add nothing."""
+        if self.leader is None or self.best is None:
+            raise self.refusal
+        return self.leader.product, (self.best.seconds, self.scipy_seconds)
+
+    def _build(self, plan: Plan) -> Entrant:
+        entrant = super()._build(plan)
+        return replace(entrant, product=DeviceProduct.of(entrant.product))
+
+    def _multiply(self, entrant: Entrant) -> timing.Call:
+        assert isinstance(entrant.product, DeviceProduct)
+        return partial(entrant.product.launcher(self.problem.matrix.dtype), *self._operands)
+
+    def _contend(self, calls: dict[Plan, timing.Call]) -> dict[Plan, timing.Result]:
+        return timing.contend(calls, turn=device.turn)
+
+
 class DeviceTuner(Tuner):
     """Also the planner of its operator's transposes and updates."""
+
+    contest = DeviceContest
 
     def tune(
         self, A: Any, dtype: DTypeLike | None, semiring: Semiring, changing: bool
@@ -60,32 +86,5 @@ class DeviceTuner(Tuner):
     def _forecast(self, problem: Problem, chosen: Iterable[Method]) -> Space:
         return DeviceSpace(problem, chosen)
 
-    def _contest(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> Contest:
-        return DeviceContest(problem, start, announce)
-
     def _build(self, problem: Problem, plan: Plan) -> Product:
         return DeviceProduct.planned(problem, plan)
-
-
-class DeviceContest(Contest):
-    def __init__(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> None:
-        super().__init__(problem, start, announce)
-        vectors = self.reference.x, self.reference.expected
-        self._operands = [device.cupy().array(vector, blocking=True) for vector in vectors]
-
-    def outcome(self) -> tuple[Product, tuple[float, float]]:
-        """The two run on different processors, so timing them side by side would add nothing."""
-        if self.leader is None or self.best is None:
-            raise self.refusal
-        return self.leader.product, (self.best.seconds, self.scipy_seconds)
-
-    def _build(self, plan: Plan) -> Entrant:
-        entrant = super()._build(plan)
-        return replace(entrant, product=DeviceProduct.of(entrant.product))
-
-    def _multiply(self, entrant: Entrant) -> timing.Call:
-        assert isinstance(entrant.product, DeviceProduct)
-        return partial(entrant.product.launcher(self.problem.matrix.dtype), *self._operands)
-
-    def _contend(self, calls: dict[Plan, timing.Call]) -> dict[Plan, timing.Result]:
-        return timing.contend(calls, turn=device.turn)

@@ -156,7 +156,7 @@ class Hybrid(Method):
 
         # A lighter weight is more tolerant of padding, and so gives more rows to the sweeps.
         swept = _outlook(problem, "all", plan["weight"], plan["stacked"])
-        for weight in (0, 2, 12):
+        for weight in (0, 2, 4, 12):
             if _outlook(problem, "all", weight, plan["stacked"]).differs_from(swept):
                 yield {"sweeps": "all", "weight": weight}
         if shared.heights(problem) is not None:

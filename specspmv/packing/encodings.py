@@ -32,20 +32,37 @@ REPEATED = 0.5  # a table must be at most this share of what it replaces, to rep
 
 @dataclass(frozen=True)
 class Source:
-    """A stream, with the matrix that its values come from."""
+    """A stream, with the matrix that its values come from.
+
+    Encodings look for repeats among the `items`. Where the matrix has few values those are
+    one-byte codes, so that the values themselves need never be gathered.
+    """
 
     problem: Problem
     stream: Stream
 
     @cached_property
     def values(self) -> Array:
-        data, order = self.problem.matrix.data, self.stream.order
-        return data if order is None else take(data, order, aligned_empty(len(order), data.dtype))
+        return _gathered(self.problem.matrix.data, self.stream.order)
+
+    @property
+    def table(self) -> Array | None:
+        """What the items stand for, if they are codes."""
+        few = facts.palette(self.problem)
+        return few.table if few else None
+
+    @cached_property
+    def items(self) -> Array:
+        few = facts.palette(self.problem)
+        return _gathered(few.codes, self.stream.order) if few else self.values
+
+    def decoded(self, items: Array) -> Array:
+        return items if self.table is None else _gathered(self.table, items)
 
     @property
     def turns(self) -> Array:
-        """The values of a periodic stream, by work unit, turn and lane."""
-        return self.values.reshape(-1, self.stream.period, self.problem.lanes)
+        """The items of a periodic stream, by work unit, turn and lane."""
+        return self.items.reshape(-1, self.stream.period, self.problem.lanes)
 
     @cached_property
     def uniform_turns(self) -> Array:
@@ -56,6 +73,10 @@ class Source:
             if uniform.any():
                 uniform &= ~np.bitwise_or.reduce(batch ^ first, axis=0).any(axis=1)
         return uniform
+
+
+def _gathered(data: Array, order: Array | None) -> Array:
+    return data if order is None else take(data, order, aligned_empty(len(order), data.dtype))
 
 
 def take(data: Array, order: Array, out: Array) -> Array:
@@ -92,7 +113,10 @@ class Narrow(Plain):
     dtype: str
 
     def encode(self, source: Source) -> Arrays | None:
-        narrowed = facts.narrowed(source.values, np.dtype(self.dtype))
+        dtype = np.dtype(self.dtype)
+        if source.table is not None and (table := facts.narrowed(source.table, dtype)) is not None:
+            return {"values": _gathered(table, source.items)}
+        narrowed = facts.narrowed(source.values, dtype)
         return None if narrowed is None else {"values": narrowed}
 
 
@@ -103,7 +127,9 @@ class Constant:
     def encode(self, source: Source) -> Arrays | None:
         if facts.all_equal(source.problem):  # then the stream need not even be gathered
             values = source.problem.matrix.data
-        elif not facts.is_constant(values := source.values):
+        elif facts.is_constant(source.items):
+            values = source.decoded(source.items[:1])
+        else:
             return None
         return {"value": values[:1].copy() if len(values) else np.zeros(1, values.dtype)}
 
@@ -140,7 +166,7 @@ class ByDiagonal:
             return None
         rest = aligned_empty(turns[:, 0].size * int((~uniform).sum()), turns.dtype)
         np.compress(~uniform, turns, axis=1, out=rest.reshape(len(turns), -1, turns.shape[2]))
-        return {"constants": turns[0, :, 0].copy(), "values": rest}
+        return {"constants": source.decoded(turns[0, :, 0].copy()), "values": source.decoded(rest)}
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
         constants = {t: array("constants")[t] for t, same in enumerate(self.uniform) if same}
@@ -163,10 +189,13 @@ class Dictionary:
     size: int
 
     def encode(self, source: Source) -> Arrays | None:
-        if (found := distinct(source.values, self.size)) is None:
+        if source.table is not None and len(source.table) <= self.size <= facts.COUNTED_VALUES:
+            table, codes = source.table, source.items
+        elif found := distinct(source.items, self.size):
+            table, codes = source.decoded(source.items[found.firsts]), found.codes
+        else:
             return None
-        table = source.values[found.firsts]
-        return {"codes": found.codes, "table": np.pad(table, (0, max(0, 16 - len(table))))}
+        return {"codes": codes, "table": np.pad(table, (0, max(0, 16 - len(table))))}
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
         look_up = k.simd.table(array("table"), self.size)
@@ -187,13 +216,13 @@ class Vectors:
     code: str
 
     def encode(self, source: Source) -> Arrays | None:
-        values, lanes = source.values, source.problem.lanes
-        cap = min(int(REPEATED * len(values) / lanes), np.iinfo(self.code).max + 1)
-        if (found := distinct(values, cap, width=lanes)) is None:
+        items, lanes = source.items, source.problem.lanes
+        cap = min(int(REPEATED * len(items) / lanes), np.iinfo(self.code).max + 1)
+        if (found := distinct(items, cap, width=lanes)) is None:
             return None
-        table = aligned_empty(len(found.firsts) * lanes, values.dtype)
-        values.reshape(-1, lanes).take(found.firsts, axis=0, out=table.reshape(-1, lanes))
-        return {"codes": found.codes.astype(self.code, copy=False), "table": table}
+        table = aligned_empty(len(found.firsts) * lanes, items.dtype)
+        items.reshape(-1, lanes).take(found.firsts, axis=0, out=table.reshape(-1, lanes))
+        return {"codes": found.codes.astype(self.code, copy=False), "table": source.decoded(table)}
 
     def reader(self, k: Frame, array: Lookup) -> Reader:
         def read(spot: Spot) -> Number:
@@ -223,7 +252,7 @@ def _by_vector(source: Source, rival: Arrays) -> Iterator[Encoding]:
     lanes, order = source.problem.lanes, source.stream.order
     count = 0 if order is None else len(order) // lanes
     if _size(rival) > 4 * count:
-        sample = source.values[max(0, count - SAMPLED_VECTORS) // 2 * lanes :]
+        sample = source.items[max(0, count - SAMPLED_VECTORS) // 2 * lanes :]
         if distinct(sample[: SAMPLED_VECTORS * lanes], SAMPLED_VECTORS * 3 // 4, lanes):
             yield Vectors("uint16")
             if REPEATED * count > 1 << 16:
@@ -243,7 +272,7 @@ def _by_value(source: Source, policy: str) -> Iterator[Encoding]:
     options += [(narrow.itemsize, Narrow(narrow.name)) for narrow in facts.narrower_types(dtype)]
     if policy == "small":
         tables = ((1, 1 << 8), (2, 1 << 16))
-        many = [(code, size) for code, size in tables if size < REPEATED * len(source.values)]
+        many = [(code, size) for code, size in tables if size < REPEATED * len(source.items)]
         options += [(code + 0.5, Dictionary(size)) for code, size in many]
     yield from (encoding for _, encoding in sorted(options, key=lambda option: option[0]))
 

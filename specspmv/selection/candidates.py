@@ -9,8 +9,8 @@ from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.values import COUNTED_VALUES, kind
 from specspmv.methods.method import Estimate, Method, Settings
 from specspmv.packing import costs
-from specspmv.plan import Plan
-from specspmv.product import can_scale_columns
+from specspmv.plan import NotApplicable, Plan
+from specspmv.product import Product, can_scale_columns
 from specspmv.runtime.target import cache_bytes, host
 
 # A thread needs this much work, in seconds, to have a chance of repaying the hand-over;
@@ -21,6 +21,8 @@ LIKELY_SHARE_SECONDS = 1e-6
 VARIED_METHODS, VARIED_SPREAD = 2, 1.4
 # A plan is not viable if it takes longer to build than these seconds plus these multiplies.
 BUILD_SECONDS, BUILD_MULTIPLIES = 0.6, 1000
+# Padding may make a packed matrix only this much larger than CSR, which the operator also keeps.
+MAX_GROWTH = 1.2
 
 
 @fact
@@ -58,6 +60,11 @@ def viable(problem: Problem, chosen: Iterable[Method]) -> dict[Plan, Estimate]:
                 if (plan := leader.replace(**change)) not in plans:
                     plans[plan] = estimate(problem, plan)
     return plans
+
+
+def require_compact(problem: Problem, product: Product) -> None:
+    if product.nbytes > MAX_GROWTH * problem.nbytes:
+        raise NotApplicable(f"{product.plan} pads the matrix past {MAX_GROWTH} times its CSR size")
 
 
 def _build_limit(problem: Problem) -> float:

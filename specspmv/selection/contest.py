@@ -46,8 +46,16 @@ def likeness(product: Product) -> object:
 
 
 class Contest:
-    def __init__(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> None:
-        self.problem, self.start, self.announce = problem, start, announce
+    """`announce` hears of each plan before its build. `admit` may then raise NotApplicable."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        start: float,
+        announce: Callable[[Plan], None],
+        admit: Callable[[Product], None],
+    ) -> None:
+        self.problem, self.start, self.announce, self.admit = problem, start, announce, admit
         self.reference = Reference(problem)
         self.trials: dict[Plan, Trial] = {}
         self.leader: Entrant | None = None
@@ -95,6 +103,7 @@ class Contest:
         start = perf_counter()
         try:
             entrant = self._build(plan)
+            self.admit(entrant.product)
         except NotApplicable as refusal:
             self.refusal = refusal
             return None

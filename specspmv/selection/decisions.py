@@ -10,7 +10,7 @@ import xxhash
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
-from specspmv.analysis.values import is_symmetric, kind
+from specspmv.analysis.values import kind, seems_symmetric
 from specspmv.plan import Plan
 from specspmv.runtime.store import Store
 from specspmv.selection.search import EFFORTS
@@ -31,7 +31,7 @@ def key(problem: Problem, method: str | None) -> str:
     pattern = xxhash.xxh3_128(A.indptr)
     pattern.update(A.indices)
     few = values._replace(distinct=(values.distinct - 1).bit_length())
-    symmetric = not problem.changing and values.distinct > 2 and is_symmetric(problem)
+    symmetric = not problem.changing and values.distinct > 2 and seems_symmetric(problem)
     context = problem.changing, problem.semiring, problem.target, problem.threads, method
     return repr((pattern.hexdigest(), A.shape, A.dtype.str, few, symmetric, context))
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
+from typing import ClassVar
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
@@ -17,6 +19,7 @@ from specspmv.product import Product, build, pack
 from specspmv.reference import Reference
 from specspmv.runtime.store import Store, using
 from specspmv.selection import decisions, model, payback
+from specspmv.selection.candidates import require_compact
 from specspmv.selection.contest import Contest
 from specspmv.selection.progress import progress
 from specspmv.selection.search import EFFORTS, Space, ranking, search
@@ -91,7 +94,8 @@ class Tuner:
     def _search(self, problem: Problem, forecast: Space, start: float, limit: float) -> Choice:
         effort = EFFORTS[self.effort]
         with progress(self.progress) as advance:
-            contest = self._contest(problem, start, lambda plan: advance(f"tuning: {plan.method}"))
+            admit = partial(self._admit, problem)
+            contest = self.contest(problem, start, lambda p: advance(f"tuning: {p.method}"), admit)
             search(forecast, effort, contest, min(effort.budget(contest.scipy_seconds), limit))
         product, times = contest.outcome()
         trials = tuple(contest.trials.values())
@@ -106,6 +110,7 @@ class Tuner:
                 plan = methods.named(plan.method).complete(plan)
                 plan = plan.replace(threads=min(plan.threads, problem.threads))
                 product = self._build(problem, plan)
+                self._admit(problem, product)
             except NotApplicable as reason:
                 refusal = reason
             else:
@@ -113,16 +118,20 @@ class Tuner:
                 return product, Tuning(self._source(source), perf_counter() - start)
         raise refusal
 
+    def _admit(self, problem: Problem, product: Product) -> None:
+        """A method that the user has named may take what memory it needs."""
+        if not self.method:
+            require_compact(problem, product)
+
     def _source(self, source: Source) -> Source:
         return "forced" if self.method else source
 
     # What depends on the device.
 
+    contest: ClassVar[type[Contest]] = Contest
+
     def _forecast(self, problem: Problem, chosen: Iterable[Method]) -> Space:
         return Forecast(problem, chosen, model.load(model.locate(self.model)))
-
-    def _contest(self, problem: Problem, start: float, announce: Callable[[Plan], None]) -> Contest:
-        return Contest(problem, start, announce)
 
     def _build(self, problem: Problem, plan: Plan) -> Product:
         return build(problem, plan, pack(problem, plan))

@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
+from timeit import timeit
 
 import numpy as np
 
@@ -87,11 +88,9 @@ class Measurer:
     def _compile(self, product: Product, dtype: np.dtype) -> float:
         total = 0.0
         for kernel in {product.kernel(part, dtype) for group in product.phases for part in group}:
-            start = perf_counter()
-            jit.load(kernel, product.target)
-            total += self._compile_seconds.setdefault(
-                hash((kernel, product.target)), perf_counter() - start
-            )
+            # `timeit` holds off the garbage collector, whose pause would count in many builds.
+            seconds = timeit(partial(jit.load, kernel, product.target), number=1)
+            total += self._compile_seconds.setdefault(hash((kernel, product.target)), seconds)
         return total
 
 
