@@ -19,6 +19,7 @@ import numpy as np
 
 from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.sweeps import BROADCAST, RUN, Survey, Sweep, group_entries, sample, survey
+from specspmv.analysis.values import kind
 from specspmv.ir.simd import WARP
 from specspmv.methods.method import GATHER, INDICES, STREAMING, VALUES, Estimate, Method, Settings
 from specspmv.packing import costs, shared
@@ -74,13 +75,13 @@ def _row_cycles(problem: Problem, rows: Array | slice, weight: int, stacked: boo
 
 
 class Outlook(NamedTuple):
-    """From a sample: the sweeps that earn a loop, the cost with them over that without, the
-    share of the groups that they take, and the steps of their stencils."""
+    """What a sample shows of the sweeps that earn a loop."""
 
     sweeps: list[Sweep]
-    saving: float
-    share: float
-    stencil_steps: int
+    saving: float = 1  # the cost with them over that without
+    share: float = 0  # of the groups, which they take
+    stencil_steps: int = 0
+    slots: float = 1  # stored values for each entry, padding included
 
     def differs_from(self, other: Outlook) -> bool:
         return self.sweeps != other.sweeps or abs(self.share - other.share) > WORTHWHILE
@@ -97,12 +98,13 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outloo
     choice, _, after = _assign(problem, groups, before, sweeps, weight)
     enough = WORTHWHILE * after.sum()
     if not (sweeps := [s for i, s in enumerate(sweeps) if before[choice == i].sum() > enough]):
-        return Outlook([], 1.0, 0.0, 0)
+        return Outlook([])
     choice, found, _ = _assign(problem, groups, before, sweeps, weight)
     # Whatever weight has made the choice, the likeliest one says what it costs.
     likely = costs.weight(problem)
     unswept = _row_cycles(problem, rows, likely, stacked).sum(axis=1)
-    padded = found.steps * lanes > group_entries(problem)[groups]
+    entries = group_entries(problem)[groups]
+    padded = found.steps * lanes > entries
     total = unswept[choice < 0].sum()
     for index, sweep in enumerate(sweeps):
         mine = choice == index
@@ -110,7 +112,15 @@ def _outlook(problem: Problem, kinds: str, weight: int, stacked: bool) -> Outloo
         total += (steps + costs.swept_slice(sweep, lanes)).sum()
     runs = (choice == 0) & (sweeps[0] == RUN)
     code = stencil_steps(problem, Survey(found.steps[runs], found.digests[runs]), STENCIL_STEPS)
-    return Outlook(sweeps, total / unswept.sum(), float(np.mean(choice >= 0)), code)
+    slots = np.maximum(found.steps * lanes, entries).sum() / max(entries.sum(), 1)
+    return Outlook(sweeps, total / unswept.sum(), float(np.mean(choice >= 0)), code, slots)
+
+
+def _first_weight(problem: Problem) -> int:
+    """The likely weight, or the next heavier one whose padding leaves the plan small enough."""
+    weights = sorted(weight for weight in costs.WEIGHTS if weight >= costs.weight(problem))
+    room = costs.MAX_GROWTH * problem.nbytes / max(problem.nnz, 1) / (kind(problem).itemsize + 1)
+    return next((w for w in weights if _outlook(problem, "all", w, True).slots < room), weights[-1])
 
 
 @fact
@@ -138,7 +148,7 @@ class Hybrid(Method):
     }
 
     def candidates(self, problem: Problem) -> Iterator[Settings]:
-        longest, weight = problem.lengths.max(initial=0), costs.weight(problem)
+        longest, weight = problem.lengths.max(initial=0), _first_weight(problem)
         unbalanced = problem.threads > 1 and longest > problem.nnz / (8 * problem.threads)
         unbalanced |= problem.lanes == WARP and longest >= 4096  # one warp would hold up the grid
         start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
@@ -171,7 +181,7 @@ class Hybrid(Method):
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         outlook = _outlook(problem, plan["sweeps"], plan["weight"], plan["stacked"])
-        sweeps, saving, share, code = outlook
+        sweeps, saving, share, code, _ = outlook
         cycles = _unswept_cycles(problem, plan["stacked"])
         if plan["split"]:  # no sweep takes the rows that are split
             split = problem.lengths[problem.lengths >= plan["split"]].sum() / max(problem.nnz, 1)

@@ -20,6 +20,8 @@ WEIGHTS = (1, 0, 2, 4, 12)
 USUAL_WEIGHT = WEIGHTS[0]
 _BY_LEVEL = (1, 2, 4, 12)  # from the second cache, the third, partly memory, and memory
 SECONDS = 0.3e-9  # of a cycle
+# Padding may make a packed matrix only this much larger than CSR, which the operator also keeps.
+MAX_GROWTH = 1.2
 
 
 class Step(NamedTuple):

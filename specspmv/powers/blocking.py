@@ -101,7 +101,9 @@ def candidates(levels: Levels, threads: int, step_bytes: int, horizon: int) -> l
     diamonds = [depth for depth in depths if depth * threads * (levels.width + 1) <= room]
     waves = [depth for depth in depths if depth * (levels.width + threads * WAVE_TILES) <= room]
     found = [SINGLE, *(Blocking("diamonds", depth) for depth in diamonds[:DEPTHS_TRIED])]
-    return found + [Blocking("waves", depth) for depth in waves[: threads > 1]]
+    if threads > 1 and waves[:1] > diamonds[:1]:  # at the same depth their barriers only cost time
+        found.append(Blocking("waves", waves[0]))
+    return found
 
 
 def _fastest(sweeps: dict[Blocking, Sweep], steps: Array) -> Blocking:

@@ -21,8 +21,6 @@ LIKELY_SHARE_SECONDS = 1e-6
 VARIED_METHODS, VARIED_SPREAD = 2, 1.4
 # A plan is not viable if it takes longer to build than these seconds plus these multiplies.
 BUILD_SECONDS, BUILD_MULTIPLIES = 0.6, 1000
-# Padding may make a packed matrix only this much larger than CSR, which the operator also keeps.
-MAX_GROWTH = 1.2
 
 
 @fact
@@ -63,8 +61,8 @@ def viable(problem: Problem, chosen: Iterable[Method]) -> dict[Plan, Estimate]:
 
 
 def require_compact(problem: Problem, product: Product) -> None:
-    if product.nbytes > MAX_GROWTH * problem.nbytes:
-        raise NotApplicable(f"{product.plan} pads the matrix past {MAX_GROWTH} times its CSR size")
+    if product.nbytes > costs.MAX_GROWTH * problem.nbytes:
+        raise NotApplicable(f"{product.plan} takes over {costs.MAX_GROWTH} times the bytes of CSR")
 
 
 def _build_limit(problem: Problem) -> float:
