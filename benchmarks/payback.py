@@ -31,8 +31,9 @@ CASES = {"predict": None, "calls=100": 100, "calls=10000": 10_000}
 def warm(cache: Path) -> None:
     general = gallery.mesh(30_000), gallery.graph(30_000, 10), gallery.blocks(3000, 3)
     for A in (*general, gallery.diffusion(150, 150), gallery.scattered(500, 3000, 0.2)):
-        specspmv.tune(A, cache=cache, calls=1)
-        specspmv.tune(A, cache=cache, effort="predict")
+        for dtype in (float, complex):
+            specspmv.tune(A, dtype=dtype, cache=cache, calls=1)
+            specspmv.tune(A, dtype=dtype, cache=cache, effort="predict")
 
 
 def ratio(A: sp.csr_array, cache: Path, calls: int | None) -> float:
