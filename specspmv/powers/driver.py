@@ -58,7 +58,7 @@ class Kernels:
     """What a step does to each tile: some tasks, one after the other."""
 
     def __init__(self, tasks: Sequence[Task], tiles: int, dtype: np.dtype) -> None:
-        self._tasks, self._itemsize = tasks, dtype.itemsize
+        self._tasks = tasks  # whose code and arrays the calls point to
         self._addresses = [np.array([a.ctypes.data for a in t.arrays], np.intp) for t in tasks]
         self.calls = np.empty((tiles, len(tasks)), _CALL)
         for column, task, addresses in zip(self.calls.T, tasks, self._addresses, strict=True):
