@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from specspmv.matrix import gallery
 from specspmv.matrix.assemble import index_type
 from specspmv.matrix.canonical import canonical
 
@@ -263,6 +264,9 @@ def test_infinity_and_nan_are_values_like_any_other():
         (np.eye(2, dtype=object), None, TypeError, "object values"),
         ([["1"]], None, TypeError, "not supported"),
         (None, None, TypeError, "not NoneType"),
+        (b"a.mtx", None, TypeError, "not bytes"),
+        ([[1, 2], [3]], None, ValueError, "rows differ in length"),
+        (([1.0], [0], [0, 1]), None, ValueError, "csr_array"),
         (np.ones(3), None, ValueError, "is 1-D"),
         (sp.coo_array(np.ones(3)), None, ValueError, "is 1-D"),
         (np.ones((2, 2, 2)), None, ValueError, "is 3-D"),
@@ -277,3 +281,23 @@ def test_infinity_and_nan_are_values_like_any_other():
 def test_what_cannot_be_multiplied_is_refused(A, dtype, error, message):
     with pytest.raises(error, match=message):
         canonical(A, dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "error", "message"),
+    [
+        ("poisson", [(3, 3)], TypeError, "each side must be an integer"),
+        ("diffusion", [-3, -3], ValueError, "each side must be at least 0"),
+        ("mesh", [1e3], TypeError, "nodes must be an integer"),
+        ("blocks", [10, 0], ValueError, "size must be at least 1"),
+        ("banded", [10, 3], TypeError, "offsets"),
+        ("banded", [10, [0.5]], TypeError, "offsets"),
+        ("graph", [0, 3], ValueError, "nodes must be at least 1"),
+        ("graph", [10, -3], ValueError, "degree"),
+        ("scattered", [10, 10, 5], ValueError, "density"),
+        ("arrow", [-1], ValueError, "rows must be at least 0"),
+    ],
+)
+def test_the_gallery_names_the_argument_that_it_refuses(name, arguments, error, message):
+    with pytest.raises(error, match=message):
+        getattr(gallery, name)(*arguments)

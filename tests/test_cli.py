@@ -209,3 +209,18 @@ def test_an_interrupt_ends_the_command_quietly(capsys, monkeypatch):
     monkeypatch.setattr(specspmv, "tune", interrupted)
     assert main(["tune", MESH]) == 128 + signal.SIGINT
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "command", [("tune", "--report"), ("train", "-o"), ("train", "-o", "model", "--records")]
+)
+def test_no_output_replaces_a_matrix(refusal, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    Path("a.mtx").write_text("kept")
+    assert "would overwrite the matrix" in refusal(*command, "a.mtx", MESH)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("minutes", ["soon", "0", "nan"])
+def test_minutes_must_be_a_positive_number(refusal, tmp_path, minutes):
+    assert "a positive number" in refusal("train", "-o", tmp_path / "model", "--minutes", minutes)

@@ -18,11 +18,11 @@ from specspmv.benchmark.bandwidth import read_bandwidth
 from specspmv.benchmark.measure import Conditions, measure
 from specspmv.benchmark.results import BEST_PEER, CUSPARSE, DEFAULT, Comparison, Mean, Result, means
 from specspmv.cli import options, output
+from specspmv.matrix.read import ENDINGS
 from specspmv.operator.explain import duration
 from specspmv.runtime import target
 from specspmv.selection.progress import progress
 
-ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".tgz", ".npz")
 _HEADINGS = ("", "multiply", "× scipy", "× best peer", "bytes/nnz", "bandwidth", "set-up", "")
 
 

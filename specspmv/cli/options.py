@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import sys
+from pathlib import Path
 
 import specspmv
 from specspmv.ir.semiring import NAMED
+from specspmv.matrix.read import ENDINGS
 from specspmv.selection.search import EFFORTS
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
@@ -101,6 +103,12 @@ def tuned(arguments: argparse.Namespace) -> specspmv.Operator:
         cache=arguments.cache,
         progress=sys.stderr.isatty(),
     )
+
+
+def require_not_matrix(path: Path, what: str) -> None:
+    """In `-o *.mtx`, with the output's name forgotten, the shell puts a matrix in its place."""
+    if path.name.lower().endswith(ENDINGS) and path.is_file():
+        raise ValueError(f"{path}: the {what} would overwrite the matrix")
 
 
 def count(text: str) -> int:

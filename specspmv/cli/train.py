@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     path = arguments.records or arguments.output.with_name(f"{arguments.output.name}.records")
     if path.resolve() == arguments.output.resolve():
         raise ValueError(f"{path}: the model would overwrite the records")
+    options.require_not_matrix(arguments.output, "model")
+    options.require_not_matrix(path, "records")
     is_new = arguments.paths and not path.exists()
     known = [] if is_new else list(records.read(path, output.complain))
     known += _measure(arguments, path, known)
@@ -108,6 +111,7 @@ def _report(
 
 
 def _minutes(text: str) -> float:
-    if not 0 < (minutes := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"must be a positive number, not {text!r}")
-    return minutes
+    with contextlib.suppress(ValueError):
+        if 0 < (minutes := float(text)) < math.inf:
+            return minutes
+    raise argparse.ArgumentTypeError(f"must be a positive number, not {text!r}")

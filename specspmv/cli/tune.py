@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.report:
         _require_other_file(arguments.report, Path(arguments.file))
+        options.require_not_matrix(arguments.report, "report")
         report.require_page(arguments.report)
     op, name = options.tuned(arguments), output.printable(arguments.file)
     side = replace(op._side, tuning=timed(op._side))

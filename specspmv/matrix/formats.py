@@ -95,8 +95,14 @@ def _from_dok(A: Any, shape: Shape) -> Stored:
 
 
 def _from_dense(A: Any) -> Stored:
-    dense = np.asarray(A)
-    if dense.ndim == 0 and dense.dtype == object:
+    try:
+        dense = np.asarray(A)
+    except ValueError as error:
+        raise ValueError(
+            "the matrix's rows differ in length; to give (data, indices, indptr) or "
+            "(data, (row, col)), pass it through scipy.sparse.csr_array"
+        ) from error
+    if dense.ndim == 0 and dense.dtype.kind in "OS":
         raise TypeError(
             f"expected a scipy sparse matrix, a 2-D array or a path, not {type(A).__name__}"
         )

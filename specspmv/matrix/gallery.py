@@ -5,6 +5,7 @@ Each returns a canonical float64 `csr_array`, and the same one for the same argu
 
 import math
 from collections.abc import Iterable
+from numbers import Integral
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,7 +42,11 @@ def diffusion(*sides: int, seed: int = 0) -> sp.csr_array:
 
 def banded(rows: int, offsets: Iterable[int], seed: int = 0) -> sp.csr_array:
     """A square matrix with random values all along the diagonals `column - row` in `offsets`."""
-    columns = np.arange(rows)[:, None] + np.array(sorted(set(offsets)), dtype=np.int64)
+    _check_size("rows", rows)
+    distinct = set(offsets) if isinstance(offsets, Iterable) else None
+    if distinct is None or not all(isinstance(offset, Integral) for offset in distinct):
+        raise TypeError("offsets must be a collection of integers, such as [-1, 0, 1]")
+    columns = np.arange(rows)[:, None] + np.array(sorted(distinct), dtype=np.int64)
     inside = (columns >= 0) & (columns < rows)
     pattern = _pattern(np.nonzero(inside)[0], columns[inside], (rows, rows))
     return _with_random_values(pattern, np.random.default_rng(seed))
@@ -49,6 +54,7 @@ def banded(rows: int, offsets: Iterable[int], seed: int = 0) -> sp.csr_array:
 
 def blocks(nodes: int, size: int, seed: int = 0) -> sp.csr_array:
     """A mesh with `size` unknowns at each node: dense, aligned blocks of random values."""
+    _check_size("size", size, least=1)
     outline = mesh(nodes, seed)
     values = _random_values(outline.nnz * size * size, np.random.default_rng(seed))
     arrays = values.reshape(outline.nnz, size, size), outline.indices, outline.indptr
@@ -60,6 +66,7 @@ def mesh(nodes: int, seed: int = 0) -> sp.csr_array:
 
     It is exactly symmetric and positive definite.
     """
+    _check_size("nodes", nodes)
     rng = np.random.default_rng(seed)
     width = max(math.isqrt(nodes), 1)
     first = np.repeat(np.arange(nodes), _MESH_LINKS)
@@ -74,6 +81,9 @@ def graph(nodes: int, degree: float, seed: int = 0) -> sp.csr_array:
 
     All values are 1. The mean row length is `degree`, less the edges that were drawn twice.
     """
+    _check_size("nodes", nodes, least=1)
+    if not 0 <= degree < math.inf:
+        raise ValueError(f"degree must be finite and at least 0, not {degree}")
     rng = np.random.default_rng(seed)
     appeal = rng.permutation(np.arange(1, nodes + 1) ** -_GRAPH_SKEW)
     ends = rng.choice(nodes, (2, round(nodes * degree / 2)), p=appeal / appeal.sum())
@@ -83,6 +93,10 @@ def graph(nodes: int, degree: float, seed: int = 0) -> sp.csr_array:
 
 def scattered(rows: int, cols: int, density: float, seed: int = 0) -> sp.csr_array:
     """Random values in a share `density` of the places, chosen uniformly: no structure at all."""
+    _check_size("rows", rows)
+    _check_size("cols", cols)
+    if not 0 <= density <= 1:
+        raise ValueError(f"density must be from 0 to 1, not {density}")
     rng = np.random.default_rng(seed)
     places = rng.choice(rows * cols, round(rows * cols * density), replace=False)
     row, col = np.divmod(places, cols)
@@ -91,6 +105,7 @@ def scattered(rows: int, cols: int, density: float, seed: int = 0) -> sp.csr_arr
 
 def arrow(rows: int, seed: int = 0) -> sp.csr_array:
     """A diagonal, with the last three rows and columns full: very uneven row lengths."""
+    _check_size("rows", rows)
     every = np.arange(rows)
     full = every[-_ARROW_WIDTH:]
     border, along = np.repeat(full, rows), np.tile(every, full.size)
@@ -98,9 +113,18 @@ def arrow(rows: int, seed: int = 0) -> sp.csr_array:
     return _with_random_values(pattern, np.random.default_rng(seed))
 
 
+def _check_size(name: str, size: object, least: int = 0) -> None:
+    if not isinstance(size, Integral):
+        raise TypeError(f"{name} must be an integer, not {size!r}")
+    if int(size) < least:
+        raise ValueError(f"{name} must be at least {least}, not {size}")
+
+
 def _grid_edges(sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     if not sides:
         raise TypeError("a grid needs at least one side")
+    for side in sides:
+        _check_size("each side", side)
     nodes = np.arange(math.prod(sides)).reshape(sides)
     views = [np.moveaxis(nodes, axis, 0) for axis in range(len(sides))]
     return (

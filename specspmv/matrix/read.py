@@ -20,6 +20,20 @@ from specspmv.matrix.assemble import assemble
 from specspmv.matrix.formats import Stored, from_format
 from specspmv.matrix.market import read_market
 
+# How a matrix file is told from the others in a folder.
+ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".tgz", ".npz")
+
+# The first bytes of what is most often taken for Matrix Market text, and what to do about each.
+_SIGNATURES = {
+    b"\x1f\x8b": "gzip data: decompress it, or end its name in .gz or .tar.gz",
+    b"BZh": "bzip2 data: decompress it, or end its name in .bz2",
+    b"\xfd7zXZ": "xz data: decompress it first",
+    b"\x28\xb5\x2f\xfd": "Zstandard data: decompress it first",
+    b"PK\x03\x04": "a zip archive: extract it, or end its name in .npz if scipy wrote it",
+    b"MATLAB ": "a MATLAB file: load it with scipy.io.loadmat, or get the Matrix Market edition",
+    b"\x93NUMPY": "a dense numpy array: load it with numpy.load",
+}
+
 # What the decompressors raise on a file that is cut short, corrupt, encrypted or misnamed.
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
 
@@ -64,12 +78,19 @@ def _entries(file: Path) -> Stored:
                 return _from_text(gzip.GzipFile(fileobj=stream))
             if name.endswith(".bz2"):
                 return _from_text(bz2.BZ2File(stream))
+            _refuse_other_formats(stream.peek())
             return _from_text(stream)
         except _DAMAGE as error:
             raise ValueError(f"damaged, or not the format that its name says ({error})") from None
         except TypeError as error:
             # An unusable type inside a file is a fault of the file, not of the call.
             raise ValueError(str(error)) from None
+
+
+def _refuse_other_formats(start: bytes) -> None:
+    for signature, advice in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise ValueError(f"not Matrix Market text, but {advice}")
 
 
 def _from_text(stream: Any) -> Stored:
