@@ -1,5 +1,6 @@
 """The model as stored data, and the choices that rest on it."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -13,8 +14,10 @@ import pytest
 import specspmv
 from specspmv import Plan, gallery
 from specspmv.methods.method import Estimate
+from specspmv.product import Product
 from specspmv.runtime import timing
-from specspmv.selection import model
+from specspmv.runtime.store import Store
+from specspmv.selection import decisions, model
 from specspmv.selection.rule import Rule
 from specspmv.selection.trees import Trees
 
@@ -67,6 +70,30 @@ def test_only_a_named_method_may_pad_the_matrix_past_the_limit(tmp_path, effort)
     tune = partial(specspmv.tune, MESH, effort=effort, model=tmp_path / "m", cache=False)
     limit = 2.2 * (MESH.data.nbytes + MESH.indices.nbytes + MESH.indptr.nbytes)
     assert tune().nbytes <= limit < tune(method="oski").nbytes
+
+
+@pytest.mark.parametrize("effort", ["predict", "measure"])
+def test_a_refused_plan_is_freed_without_the_collector(tmp_path, effort):
+    def alive():
+        return sum(type(o) is Product and o.plan.method == "oski" for o in gc.get_objects())
+
+    favouring("oski").save(tmp_path / "m")
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        specspmv.tune(MESH, effort=effort, model=tmp_path / "m", cache=False)
+        assert alive() == before
+    finally:
+        gc.enable()
+
+
+def test_a_remembered_plan_that_does_not_apply_hides_no_prediction(tmp_path, monkeypatch):
+    monkeypatch.setattr(decisions, "key", lambda problem, method: "alike")
+    symmetric = specspmv.tune(gallery.poisson(20, 20), method=Plan("diagonal", symmetric=True))
+    decisions.remember(Store(tmp_path), "alike", symmetric.plan, "measure", symmetric.tuning)
+    tune = partial(specspmv.tune, gallery.banded(400, [0, 1]), effort="predict", cache=tmp_path)
+    assert [tune().tuning.source for _ in range(2)] == ["predicted", "cache"]
 
 
 def test_the_users_own_model_is_the_default(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from specspmv.methods.method import Method
 from specspmv.operator.family import Family
 from specspmv.operator.orientation import Orientation
 from specspmv.operator.side import Side
-from specspmv.plan import Plan
+from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product
 from specspmv.runtime import timing
 from specspmv.selection.contest import Contest, Entrant
@@ -48,7 +48,7 @@ class DeviceContest(Contest):
     def outcome(self) -> tuple[Product, tuple[float, float]]:
         """The two run on different processors, so timing them side by side would add nothing."""
         if self.leader is None or self.best is None:
-            raise self.refusal
+            raise NotApplicable(self.refusal)
         return self.leader.product, (self.best.seconds, self.scipy_seconds)
 
     def _build(self, plan: Plan) -> Entrant:

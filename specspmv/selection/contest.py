@@ -59,7 +59,7 @@ class Contest:
         self.reference = Reference(problem)
         self.trials: dict[Plan, Trial] = {}
         self.leader: Entrant | None = None
-        self.refusal = NotApplicable("no plan applies to this matrix")
+        self.refusal = "no plan applies to this matrix"
         self._tried: set[object] = set()
         self._x, self._y = self.reference.x.copy(), np.empty_like(self.reference.expected)
         self.scipy_seconds = timing.turn(self._scipy)
@@ -75,7 +75,7 @@ class Contest:
     def outcome(self) -> tuple[Product, tuple[float, float]]:
         """The winner, with the seconds that it and scipy take when timed side by side."""
         if self.leader is None:
-            raise self.refusal
+            raise NotApplicable(self.refusal)
         calls = {"ours": self._multiply(self.leader), "scipy": self._scipy}
         seconds = timing.race(
             calls, rounds=2 if self.scipy_seconds > timing.SLOW_CALL_SECONDS else 5
@@ -105,7 +105,7 @@ class Contest:
             entrant = self._build(plan)
             self.admit(entrant.product)
         except NotApplicable as refusal:
-            self.refusal = refusal
+            self.refusal = str(refusal)  # its traceback would keep the refused arrays
             return None
         if (like := likeness(entrant.product)) in self._tried:
             return None

@@ -52,13 +52,12 @@ class Tuner:
                 return self._decide(problem, start)
             key = decisions.key(problem, self.method)
             guessed = key + repr((model.identity(model.locate(self.model)), self.calls))
-            known = decisions.recall(
-                self.store, key, self.effort if self.calls is None else "predict"
-            )
-            if known := known or decisions.recall(self.store, guessed, self.effort):
-                with suppress(NotApplicable):
-                    product, tuning = self._follow(problem, [known.plan], "cache", start)
-                    return product, replace(tuning, **known.times)
+            efforts = {key: self.effort if self.calls is None else "predict", guessed: self.effort}
+            for name, effort in efforts.items():
+                if known := decisions.recall(self.store, name, effort):
+                    with suppress(NotApplicable):
+                        product, tuning = self._follow(problem, [known.plan], "cache", start)
+                        return product, replace(tuning, **known.times)
             product, tuning = self._decide(problem, start)
             # What the model or a count of calls has decided must not pass for a full search.
             is_lasting = self.effort != "predict" and self.calls is None
@@ -112,11 +111,11 @@ class Tuner:
                 product = self._build(problem, plan)
                 self._admit(problem, product)
             except NotApplicable as reason:
-                refusal = reason
+                refusal = str(reason)  # its traceback would keep the refused arrays
             else:
                 Reference(problem).check(product)
                 return product, Tuning(self._source(source), perf_counter() - start)
-        raise refusal
+        raise NotApplicable(refusal)
 
     def _admit(self, problem: Problem, product: Product) -> None:
         """A method that the user has named may take what memory it needs."""
