@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 
@@ -26,6 +26,9 @@ HEAT_BYTES = 48 << 20  # of CSR, over all the challengers of a heat
 MARGIN = 1.015  # a challenger must be this much faster, or noise would pick the winner
 # Threads that a busy moment has put on one core merely tie with fewer, which must not drop them.
 FEWER_THREADS_MARGIN = 1.12
+# A hypervisor moves its cores near and far, most readily while they idle. So fewer threads must
+# also win so many times more, each after a pause.
+REMATCHES, PAUSE_SECONDS = 3, 0.005
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,14 @@ class Contest:
     def _race(self, heat: list[Entrant], rewrites_x: bool) -> None:
         entrants = {e.product.plan: e for e in ([self.leader] if self.leader else []) + heat}
         calls = {plan: self._multiply(entrant) for plan, entrant in entrants.items()}
+        winner = self._winner(calls, rewrites_x)
+        for _ in range(REMATCHES):
+            if self.leader and winner.threads < self.leader.product.plan.threads:
+                sleep(PAUSE_SECONDS)
+                winner = self._winner(calls, rewrites_x)
+        self.leader = entrants[winner]
+
+    def _winner(self, calls: dict[Plan, timing.Call], rewrites_x: bool) -> Plan:
         results = self._contend(calls)
         for plan, result in results.items():
             trial = self.trials[plan]
@@ -137,7 +148,7 @@ class Contest:
         if rewrites_x:
             results = timing.contend({p: partial(self._after_writing, c) for p, c in calls.items()})
             scores = {plan: (scores[plan] * results[plan].slowdown) ** 0.5 for plan in scores}
-        self.leader = entrants[min(scores, key=lambda plan: scores[plan] * self._handicap(plan))]
+        return min(scores, key=lambda plan: scores[plan] * self._handicap(plan))
 
     def _contend(self, calls: dict[Plan, timing.Call]) -> dict[Plan, timing.Result]:
         return timing.contend(calls)
