@@ -23,8 +23,8 @@ import specspmv
 from specspmv import gallery
 from specspmv.benchmark.gpu import measure
 from specspmv.benchmark.results import CUSPARSE, DEFAULT
-from specspmv.cli.bench import ENDINGS
 from specspmv.cuda import device
+from specspmv.matrix.read import ENDINGS
 from specspmv.operator.explain import duration
 
 TESTS = ("--full", "tests/test_cuda.py", "tests/test_cuda_kernels.py")

@@ -105,9 +105,10 @@ def tuned(arguments: argparse.Namespace) -> specspmv.Operator:
     )
 
 
-def require_not_matrix(path: Path, what: str) -> None:
+def require_not_matrix(path: Path, what: str, *inputs: Path) -> None:
     """In `-o *.mtx`, with the output's name forgotten, the shell puts a matrix in its place."""
-    if path.name.lower().endswith(ENDINGS) and path.is_file():
+    is_input = path.exists() and any(file.exists() and path.samefile(file) for file in inputs)
+    if is_input or (path.name.lower().endswith(ENDINGS) and path.is_file()):
         raise ValueError(f"{path}: the {what} would overwrite the matrix")
 
 

@@ -26,8 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.report:
-        _require_other_file(arguments.report, Path(arguments.file))
-        options.require_not_matrix(arguments.report, "report")
+        options.require_not_matrix(arguments.report, "report", Path(arguments.file))
         report.require_page(arguments.report)
     op, name = options.tuned(arguments), output.printable(arguments.file)
     side = replace(op._side, tuning=timed(op._side))
@@ -38,11 +37,6 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(f"{name}: {explain(side)}")
     return 0
-
-
-def _require_other_file(page: Path, matrix: Path) -> None:
-    if page.exists() and matrix.exists() and page.samefile(matrix):
-        raise ValueError(f"{page}: the report would overwrite the matrix")
 
 
 def _write_page(path: Path, side: Side, title: str) -> None:

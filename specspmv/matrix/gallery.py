@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from specspmv.matrix.canonical import canonical
+from specspmv.matrix.validate import check_count
 
 # Each node of a mesh draws this many neighbours, at most this many grid steps away. That gives
 # rows of about seven entries, like a triangulation's, and few rows with the same stencil.
@@ -42,7 +43,7 @@ def diffusion(*sides: int, seed: int = 0) -> sp.csr_array:
 
 def banded(rows: int, offsets: Iterable[int], seed: int = 0) -> sp.csr_array:
     """A square matrix with random values all along the diagonals `column - row` in `offsets`."""
-    _check_size("rows", rows)
+    check_count("rows", rows)
     distinct = set(offsets) if isinstance(offsets, Iterable) else None
     if distinct is None or not all(isinstance(offset, Integral) for offset in distinct):
         raise TypeError("offsets must be a collection of integers, such as [-1, 0, 1]")
@@ -54,7 +55,7 @@ def banded(rows: int, offsets: Iterable[int], seed: int = 0) -> sp.csr_array:
 
 def blocks(nodes: int, size: int, seed: int = 0) -> sp.csr_array:
     """A mesh with `size` unknowns at each node: dense, aligned blocks of random values."""
-    _check_size("size", size, least=1)
+    check_count("size", size, least=1)
     outline = mesh(nodes, seed)
     values = _random_values(outline.nnz * size * size, np.random.default_rng(seed))
     arrays = values.reshape(outline.nnz, size, size), outline.indices, outline.indptr
@@ -66,7 +67,7 @@ def mesh(nodes: int, seed: int = 0) -> sp.csr_array:
 
     It is exactly symmetric and positive definite.
     """
-    _check_size("nodes", nodes)
+    check_count("nodes", nodes)
     rng = np.random.default_rng(seed)
     width = max(math.isqrt(nodes), 1)
     first = np.repeat(np.arange(nodes), _MESH_LINKS)
@@ -81,7 +82,7 @@ def graph(nodes: int, degree: float, seed: int = 0) -> sp.csr_array:
 
     All values are 1. The mean row length is `degree`, less the edges that were drawn twice.
     """
-    _check_size("nodes", nodes, least=1)
+    check_count("nodes", nodes, least=1)
     if not 0 <= degree < math.inf:
         raise ValueError(f"degree must be finite and at least 0, not {degree}")
     rng = np.random.default_rng(seed)
@@ -93,8 +94,8 @@ def graph(nodes: int, degree: float, seed: int = 0) -> sp.csr_array:
 
 def scattered(rows: int, cols: int, density: float, seed: int = 0) -> sp.csr_array:
     """Random values in a share `density` of the places, chosen uniformly: no structure at all."""
-    _check_size("rows", rows)
-    _check_size("cols", cols)
+    check_count("rows", rows)
+    check_count("cols", cols)
     if not 0 <= density <= 1:
         raise ValueError(f"density must be from 0 to 1, not {density}")
     rng = np.random.default_rng(seed)
@@ -105,7 +106,7 @@ def scattered(rows: int, cols: int, density: float, seed: int = 0) -> sp.csr_arr
 
 def arrow(rows: int, seed: int = 0) -> sp.csr_array:
     """A diagonal, with the last three rows and columns full: very uneven row lengths."""
-    _check_size("rows", rows)
+    check_count("rows", rows)
     every = np.arange(rows)
     full = every[-_ARROW_WIDTH:]
     border, along = np.repeat(full, rows), np.tile(every, full.size)
@@ -113,18 +114,11 @@ def arrow(rows: int, seed: int = 0) -> sp.csr_array:
     return _with_random_values(pattern, np.random.default_rng(seed))
 
 
-def _check_size(name: str, size: object, least: int = 0) -> None:
-    if not isinstance(size, Integral):
-        raise TypeError(f"{name} must be an integer, not {size!r}")
-    if int(size) < least:
-        raise ValueError(f"{name} must be at least {least}, not {size}")
-
-
 def _grid_edges(sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     if not sides:
         raise TypeError("a grid needs at least one side")
     for side in sides:
-        _check_size("each side", side)
+        check_count("each side", side)
     nodes = np.arange(math.prod(sides)).reshape(sides)
     views = [np.moveaxis(nodes, axis, 0) for axis in range(len(sides))]
     return (

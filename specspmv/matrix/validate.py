@@ -4,6 +4,7 @@ scipy builds matrices with impossible indices without complaint, and lets caller
 arrays afterwards. Its conversions then write out of bounds, so nothing here asks scipy.
 """
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ Shape = tuple[int, int]
 # A float64 vector of this length already takes 32 GiB, so a larger side is a damaged header.
 MAX_SIDE = 2**32
 MAX_ENTRIES = 2**40
+
+
+def check_count(name: str, value: object, least: int = 0) -> int:
+    if not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
 
 
 def check_shape(shape: tuple[int, ...]) -> Shape:

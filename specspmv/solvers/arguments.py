@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import operator
 import os
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from scipy.sparse.linalg import LinearOperator, SuperLU, aslinearoperator
 from specspmv.api import tune
 from specspmv.ir.semiring import PLUS_TIMES
 from specspmv.matrix.canonical import canonical
+from specspmv.matrix.validate import check_count
 from specspmv.operator.operator import Operator
 from specspmv.runtime.program import Array
 
@@ -115,10 +115,4 @@ def check_callback(callback: Any) -> None:
 
 
 def count(value: Any, name: str, default: int, least: int) -> int:
-    if value is None:
-        return default
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
+    return default if value is None else check_count(name, value, least)
