@@ -28,6 +28,7 @@ from specspmv.ir.semiring import as_semiring
 from specspmv.reference import Reference
 from specspmv.runtime import target
 from specspmv.runtime.program import Array
+from specspmv.training.collect import matrix_files
 
 VECTORS = 8
 tune = partial(specspmv.tune, cache=False, progress=False)
@@ -156,14 +157,12 @@ WORK = {
 
 def matrices(places: list[Path], min_nnz: int, every: int) -> Iterator[tuple[str, sp.csr_array]]:
     taken = 0
-    for place in places:
-        paths = sorted([*place.glob("*.mtx*"), *place.glob("*.npz")]) if place.is_dir() else [place]
-        for path in paths:
-            A = specspmv.read(path)
-            if A.nnz >= max(min_nnz, 1):
-                if taken % every == 0:
-                    yield path.name.split(".")[0], A.astype(np.promote_types(A.dtype, float))
-                taken += 1
+    for path in matrix_files(places):
+        A = specspmv.read(path)
+        if A.nnz >= max(min_nnz, 1):
+            if taken % every == 0:
+                yield path.name.split(".")[0], A.astype(np.promote_types(A.dtype, float))
+            taken += 1
 
 
 def summary(name: str, ratios: list[float]) -> str:
@@ -175,7 +174,7 @@ def summary(name: str, ratios: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("places", nargs="+", type=Path, help=".mtx* or .npz files, or folders")
+    parser.add_argument("places", nargs="+", type=Path, help="matrix files, or their folders")
     parser.add_argument("--min-nnz", type=int, default=100_000, help="skip smaller matrices")
     parser.add_argument("--every", type=int, default=1, help="of the rest, take one in so many")
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK), help="kinds of work")

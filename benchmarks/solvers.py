@@ -26,6 +26,7 @@ from scipy.sparse import linalg
 import specspmv
 from specspmv import gallery, solvers
 from specspmv.operator.explain import duration
+from specspmv.training.collect import matrix_files
 
 GOALS = {"cg": 5.0, "bicgstab": 4.0, "gmres": 2.5}
 CG_FLOOR, ITERATION_MARGIN = 2.0, 0.05
@@ -87,9 +88,7 @@ def convection(*sides: int) -> sp.csr_array:
 
 def systems(arguments: argparse.Namespace) -> Iterator[tuple[str, sp.csr_array, list[str]]]:
     only = arguments.only.split(",")
-    found = (sorted(path.iterdir()) if path.is_dir() else [path] for path in arguments.paths)
-    files = [file for group in found for file in group if {".mtx", ".npz"} & set(file.suffixes)]
-    for file in files[:: arguments.every]:
+    for file in list(matrix_files(arguments.paths))[:: arguments.every]:
         A = specspmv.read(file)
         if names := [name for name in suited(A) if name in only]:
             yield file.name.partition(".")[0], A, names
@@ -176,7 +175,7 @@ def summary(solver: str, rows: list[Row]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("paths", nargs="*", type=Path, help=".mtx or .npz files, or their folders")
+    parser.add_argument("paths", nargs="*", type=Path, help="matrix files, or their folders")
     parser.add_argument("--only", default=",".join(GOALS), help="solvers, with commas between")
     parser.add_argument("--every", type=int, default=1, help="take every so many files and grids")
     parser.add_argument("--no-grids", action="store_true", help="take only the files")

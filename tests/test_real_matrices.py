@@ -10,10 +10,10 @@ import pytest
 from guarded import ENDS, guarded
 
 import specspmv
+from specspmv.matrix.read import ENDINGS
 from specspmv.methods import REGISTRY, unfolding
 
 FOLDER = os.environ.get("SPECSPMV_TEST_MATRICES")
-ENDINGS = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".npz")
 LISTED = sorted(Path(FOLDER).expanduser().iterdir()) if FOLDER else []
 FILES = [path for path in LISTED if path.name.lower().endswith(ENDINGS)]
 

@@ -12,6 +12,7 @@ import specspmv
 from specspmv import Plan, gallery
 from specspmv.analysis.problem import Problem
 from specspmv.cli import main, train
+from specspmv.matrix.read import ENDINGS
 from specspmv.runtime import target, timing
 from specspmv.selection import model
 from specspmv.training import fit, quality, records
@@ -107,6 +108,13 @@ def test_a_family_comes_from_the_index_the_subfolder_or_the_name(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "INDEX.csv").write_text("name,family\nodd,special\n")
     assert sorted(matrix_files([tmp_path]).values()) == ["1138_bus", "HB", "bcsstk", "special"]
+
+
+@pytest.mark.parametrize("ending", [*ENDINGS, ".TGZ"])
+def test_every_kind_of_file_is_found_under_its_name(tmp_path, ending):
+    (file := tmp_path / f"odd.v2{ending}").touch()
+    (tmp_path / "INDEX.csv").write_text("name,family\nodd.v2,special\n")
+    assert matrix_files([tmp_path]) == {file: "special"}
 
 
 def test_no_family_is_in_two_folds():

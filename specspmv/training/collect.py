@@ -13,13 +13,12 @@ from time import perf_counter
 import xxhash
 
 from specspmv.analysis.problem import Problem
-from specspmv.matrix.read import read
+from specspmv.matrix.read import ENDINGS, read
 from specspmv.runtime.target import Target
 from specspmv.selection.features import features
 from specspmv.training.measure import Measurer
 from specspmv.training.records import Record
 
-SUFFIXES = (".mtx", ".mtx.gz", ".mtx.bz2", ".tar.gz", ".npz")
 OVERDRAFT = 3  # a matrix may take this many times its even share of the time left
 
 
@@ -29,13 +28,13 @@ def matrix_files(paths: Iterable[Path]) -> dict[Path, str]:
     for path in paths:
         path.stat()  # a missing path is a mistake, not an empty set
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.name.lower().endswith(SUFFIXES) and file.is_file():
+            if file.name.lower().endswith(ENDINGS) and file.is_file():
                 found[file] = _family(file, path)
     return found
 
 
 def _name(file: Path) -> str:
-    return re.sub(r"\.(mtx|tar|npz)(\.gz|\.bz2)?$", "", file.name, flags=re.IGNORECASE)
+    return next(file.name[: -len(end)] for end in ENDINGS if file.name.lower().endswith(end))
 
 
 def _family(file: Path, root: Path) -> str:
