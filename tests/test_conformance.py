@@ -179,6 +179,22 @@ def test_any_two_operations_make_a_semiring(semiring, method):
     cases.check(cases.usual(method, pattern="9x7", numbers="signs", semiring=semiring))
 
 
+@pytest.mark.parametrize("method", ["stencil", "hybrid"])
+def test_diagonal_runs_beyond_the_caches_keep_row_order_and_the_same_bits(monkeypatch, method):
+    rng, size, offsets = np.random.default_rng(0), 2048, range(-60, 61, 10)
+    stretches = (rng.random((len(offsets), size // 16)) < 0.6).repeat(16, axis=1)
+    A = sp.dia_array((stretches * rng.random(stretches.shape), offsets), (size, size)).tocsr()
+    x, products = plain.vector(size, float), []
+    for beyond in (False, True):
+        monkeypatch.setattr("specspmv.packing.costs.beyond_caches", lambda _, is_so=beyond: is_so)
+        op = specspmv.tune(A, method=specspmv.Plan(method), cache=False)
+        (runs,) = (part for part in op._side.product.parts if part.label == "diagonal runs")
+        assert (np.diff(runs.arrays["rows"].astype(int)) > 0).all() == beyond
+        products += [op @ guarded(x, end) for end in ENDS]
+    plain.assert_product(products[0], A, x)
+    assert all(np.array_equal(products[0], other) for other in products[1:])
+
+
 def left_out():
     """One case for each rule that keeps choices apart, other than the one that saves time."""
     found = {}

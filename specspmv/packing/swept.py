@@ -24,10 +24,15 @@ def chains_for(steps: Array) -> int:
 
 
 def swept_part(problem: Problem, sweep: Sweep, groups: Array, steps: Array, tiles: Tiles) -> Part:
-    """The general loop for a sweep: each step reads its base."""
+    """The general loop for a sweep: each step reads its base.
+
+    Sorting the groups makes loop counts predictable. But in row order, diagonals read `x` and
+    write `y` as streams that the processor fetches ahead, which is worth more beyond the caches.
+    """
     tile = tiles.of(groups * problem.lanes)
-    by_length = longest_first(tile, steps)
-    groups, steps = groups[by_length], steps[by_length]
+    if not (sweep == RUN and costs.beyond_caches(problem)):
+        by_length = longest_first(tile, steps)
+        groups, steps = groups[by_length], steps[by_length]
     bases, order, offsets = trace(problem, sweep, groups, int(steps.sum()))
     arrays = {"bases": narrowest(bases, problem.cols)}
     access: Access
