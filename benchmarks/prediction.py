@@ -3,8 +3,9 @@
     python benchmarks/prediction.py FOLDER... [--records tuning/records.jsonl.gz]
 
 For each matrix a model is fitted to the records of the other families. The plans that `predict`,
-`measure`, the classic rule and each method alone choose are then timed again beside the one
-that `exhaustive` finds. Shares are of the exhaustive plan's speed, and are capped at one.
+`measure`, the methods' own estimates, the classic rule and each method alone choose are then
+timed again beside the one that `exhaustive` finds. Shares are of the exhaustive plan's speed, and
+are capped at one.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -28,12 +30,15 @@ from specspmv.training.quality import Score, held_out
 
 RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
 ALONE = ("hybrid", "nonzeros", "stencil")
+UNTRAINED = "untrained"  # beside the models: one that knows no processor, so corrects no estimate
 
 
 def models(path: Path, folder: Path) -> dict[str, Path]:
     """For each recorded family, a model that has not seen it; and one for any other family."""
     known = list(records.read(path, print))
-    fit(known).save(folder / "all")
+    whole = fit(known)
+    whole.save(folder / "all")
+    replace(whole, simds=()).save(folder / UNTRAINED)
     saved = defaultdict(lambda: folder / "all")
     for fold, (families, model) in enumerate(held_out(known)):
         model.save(folder / str(fold))
@@ -45,6 +50,7 @@ def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str,
     """Each chooser's share of the best speed, and whether `predict` has a top-two method."""
     tune = partial(specspmv.tune, A, model=model, threads=threads, cache=False)
     ops = {effort: tune(effort=effort) for effort in ("exhaustive", "predict", "measure")}
+    ops["estimates"] = tune(effort="predict", model=model.with_name(UNTRAINED))
     ops["rule"] = tune(method=specspmv.analyze(A, model=model).rule_method)
     ops |= {f"always {method}": tune(method=method, effort="predict") for method in ALONE}
     x, y = (
