@@ -179,7 +179,7 @@ def test_multiply_is_one_launch_and_no_copy_to_the_host(emulated):
         ({"dtype": complex}, TypeError, "float32 and float64"),
         ({"method": "unfolding"}, specspmv.NotApplicable, "no kernel for a GPU"),
         ({"method": Plan("genoski")}, specspmv.NotApplicable, "no kernel for a GPU"),
-        ({"method": Plan("csr", prefetch=16)}, specspmv.NotApplicable, "prefetch=16"),
+        ({"method": Plan("csr", prefetch=32)}, specspmv.NotApplicable, "prefetch=32"),
         ({"method": Plan("csr", alternate=True)}, specspmv.NotApplicable, "alternate"),
         ({"method": Plan("csr", gather=True)}, specspmv.NotApplicable, "gather"),
     ],

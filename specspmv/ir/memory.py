@@ -103,9 +103,12 @@ class Pointer:
         self.code.store(value.to(self.dtype).ref, self.ref, align=self._alignment)
 
     def prefetch(self, bytes_ahead: int) -> None:
-        """Ask for a cache line. This is a hint, which never faults."""
+        """Ask for a cache line. This is a hint, which never faults.
+
+        The line goes only as far as L2. L1 can await too few misses at once to keep memory busy.
+        """
         ahead = self.cast(np.uint8) + bytes_ahead
-        call(self.code, "llvm.prefetch.p0", ir.VoidType(), ahead.ref, I32(0), I32(3), I32(1))
+        call(self.code, "llvm.prefetch.p0", ir.VoidType(), ahead.ref, I32(0), I32(2), I32(1))
 
     def acquire(self) -> Value:
         return Value(self.code, self.code.load_atomic(self.ref, "acquire", 8, typ=I64))

@@ -114,7 +114,7 @@ class Frame:
         return self.algebra.widen(self._readers[stream](spot))
 
     def streamed(self, pointer: Pointer, pace: int) -> Pointer:
-        """Mark a place in an array that is read in order, `pace` elements in each step.
+        """Mark a place in an array that is used in order, `pace` elements in each step.
 
         The plan's `prefetch` is in steps, so all streams are fetched equally long in advance.
         """
@@ -130,7 +130,7 @@ class Frame:
 
     def finish(self, row: Index, total: Number) -> None:
         """Finish as many consecutive elements of `y` as `total` has lanes."""
-        place = self.y + row
+        place = self.streamed(self.y + row, total.lanes) if total.lanes > 1 else self.y + row
         place.store(self._finished(total, lambda: place.load(total.lanes)))
 
     def scatter(self, rows: Pointer, totals: list[Number]) -> None:

@@ -93,6 +93,7 @@ class Stencil:
 
     def enter(self, k: Frame, unit: Value) -> Step:
         x = k.x + k.arrays["rows"][unit]
+        k.streamed(x + max(self.offsets, default=0), k.lanes)  # the others follow in its wake
         load = functools.cache(lambda offset: k.load(x + offset, k.lanes))
         loaded = self._loaded(reach=k.lanes if k.simd.name == "avx512" else 0)
 

@@ -49,6 +49,7 @@ class Diagonals:
         with k.units() as unit:
             top, sums = k.arrays["rows"][unit], [k.sum(k.lanes), k.sum(k.lanes)]
             masks = k.arrays["masks"] + unit * len(self.offsets)
+            k.streamed(k.x + top + max(self.offsets, default=0), k.lanes)
             for d, offset in enumerate(self.offsets):
                 mask = k.simd.mask(masks + d)
                 values = k.values(Spot(top + self.shifts[d], k.lanes), self.streams[d])

@@ -17,7 +17,7 @@ Settings = dict[str, Any]
 # These apply to a packed layout, so a method gains one just by listing it.
 VALUES: Parameters = {"values": ("plain", "fast", "small", "column")}
 GATHER: Parameters = {"gather": (False, True)}
-STREAMING: Parameters = {"prefetch": (0, 16, 64), "alternate": (False, True)}
+STREAMING: Parameters = {"prefetch": (0, 32, 128), "alternate": (False, True)}
 AFTER_PACKING = (*VALUES, *GATHER, *STREAMING)
 # This one a method passes to its packers.
 INDICES: Parameters = {"indices": ("wide", "narrow")}

@@ -25,7 +25,7 @@ from specspmv.runtime.program import MAX_GRAIN
 from specspmv.tuning import Tuning
 
 STREAMS, LINE_WORDS, LINE_CYCLES = 4, 8, 4
-PREFETCHES = (0, 64)  # lines ahead: processors differ in which is faster
+PREFETCHES = (0, 128)  # lines ahead: processors differ in which is faster
 MOST_BYTES = 1 << 30  # past every cache, so that more would only take longer
 ROUNDS, SLOW_ROUNDS = 7, 2
 

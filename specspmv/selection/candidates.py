@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from specspmv import methods
 from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.values import COUNTED_VALUES, kind
-from specspmv.methods.method import Estimate, Method, Settings
+from specspmv.methods.method import STREAMING, Estimate, Method, Settings
 from specspmv.packing import costs
 from specspmv.plan import NotApplicable, Plan
 from specspmv.product import Product, can_scale_columns
@@ -73,7 +73,7 @@ def _shared(problem: Problem, method: Method) -> Settings:
     """The first guess at each shared parameter that the method has."""
     guess: Settings = {"indices": "narrow", "values": _value_policies(problem)[0]}
     if costs.beyond_caches(problem):
-        guess |= {"prefetch": 64, "alternate": True}
+        guess |= {"prefetch": 128, "alternate": True}
     return {name: setting for name, setting in guess.items() if name in method.parameters}
 
 
@@ -96,9 +96,9 @@ def variations(problem: Problem, plan: Plan) -> Iterator[Settings]:
     """Changes to try in turn on a plan; the cheap and the likely first."""
     method = methods.named(plan.method)
     changes: list[Settings] = []
+    if problem.nbytes > 4 * problem.threads * cache_bytes(2):  # nearer, prefetching only costs
+        changes += [{"prefetch": distance} for distance in STREAMING["prefetch"]]
     if problem.nbytes > cache_bytes(2):
-        far = problem.nbytes > 4 * problem.threads * cache_bytes(2)
-        changes += [{"prefetch": distance} for distance in ((0, 64, 16) if far else (0, 16))]
         changes += [{"alternate": not plan.parameters.get("alternate")}]
     changes += [{"values": policy} for policy in _value_policies(problem)]
     changes += method.variations(problem, plan)
