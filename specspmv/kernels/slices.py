@@ -36,16 +36,24 @@ class Access(Protocol):
 
 @dataclass(frozen=True)
 class Indexed:
-    """A column for each lane, from the slice's origin if `based`, and `width - 1` after it."""
+    """A column for each lane, from the slice's origin if `based`, and `width - 1` after it.
+
+    A plan that prefetches does so for `x` too, `lookahead` steps early. The columns then run on
+    for so many steps past the last slice.
+    """
 
     based: bool
     width: int = 1
+    lookahead: int = 0
 
     def enter(self, k: Frame, unit: Value) -> Step:
         x = k.x + k.arrays["origins"][unit] if self.based else k.x
 
         def step(index: Value, turn: int) -> list[Number]:
             columns = k.streamed(k.arrays["columns"] + index * k.lanes, k.lanes)
+            if self.lookahead and k.kernel.prefetch:
+                for column in k.simd.positions(columns + self.lookahead * k.lanes, k.lanes):
+                    (x + column).prefetch(0)
             return [k.fetch(x + j, columns, k.lanes) for j in range(self.width)]
 
         return step

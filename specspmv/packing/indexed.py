@@ -24,9 +24,12 @@ from specspmv.packing.layout import (
 )
 from specspmv.runtime.passes import compiled
 from specspmv.runtime.program import Array
+from specspmv.runtime.target import LINE_BYTES, cache_bytes
 
 # A special case earns a loop of its own if it holds this share of the matrix's work.
 WORTHWHILE = 0.04
+LOOKAHEAD = 16  # steps, for scattered columns: about the time of a fetch from memory
+SAMPLED_COLUMNS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -148,13 +151,27 @@ def _part(
     indices, lanes, height = problem.matrix.indices, problem.lanes, slices.height
     reach = 1 << 16 if origins is not None else problem.cols
     columns, order = walk(indices, slices, origins, index_type(indices, reach, narrow))
-    arrays = {"columns": columns}
+    lookahead = LOOKAHEAD if origins is None and _misses_cache(problem, columns) else 0
+    arrays = {"columns": np.pad(columns, (0, lookahead * lanes)) if lookahead else columns}
     if origins is not None:
         arrays["origins"] = narrowest(origins, problem.cols)
     cycles = costs.indexed_step(lanes, height=height)
     label = "shared columns" if height > 1 else "long rows" if slices.stride > 1 else "sorted rows"
-    loop = Sliced(Indexed(origins is not None), slices.placement, False, steps, height)
+    access = Indexed(origins is not None, lookahead=lookahead)
+    loop = Sliced(access, slices.placement, False, steps, height)
     return sliced_part(problem, label, loop, slices, tiles, arrays, order, cycles)
+
+
+def _misses_cache(problem: Problem, columns: Array) -> bool:
+    """Whether a stretch of `columns` seldom reuses a line of `x`, and `x` is too large to last.
+
+    It shares the last cache with the matrix, which streams through.
+    """
+    itemsize = problem.matrix.dtype.itemsize
+    if problem.cols * itemsize <= cache_bytes(3) // 8:
+        return False
+    lines = columns[len(columns) // 2 :][:SAMPLED_COLUMNS] // (LINE_BYTES // itemsize)
+    return 3 * len(np.unique(lines)) > len(lines)
 
 
 def index_type(indices: Array, reach: int, narrow: bool) -> type:

@@ -22,14 +22,14 @@ from specspmv.powers.schedules import Schedule
 from specspmv.runtime import jit
 from specspmv.runtime.pool import record
 from specspmv.runtime.program import Array, Phase, Task, bind
-from specspmv.runtime.target import Target, host
+from specspmv.runtime.target import LINE_BYTES, Target, host
 
 _JOB = record("step tile row slot")
 _CALL = record("function arrays first last")
 # Kernels get the step itself as their scalars, and `extra` is theirs to read. A step without
 # kernels does nothing. Without `y`, a tile's rows go to scratch, for a later kernel to pick up.
 STEP = record("calls kernels x y itemsize extra")
-_WORD, _LINE, _WIDEST = np.dtype(np.int64), 64, np.dtype(np.complex128).itemsize
+_WORD, _WIDEST = np.dtype(np.int64), np.dtype(np.complex128).itemsize
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Driver:
     def emit(self, module: ir.Module, target: Target) -> None:
         b = Builder(module, self.name, [np.intp, STEP, np.uint8, np.uint8, np.uint8, int, int])
         arrays, steps, _, _, scratch, first, last = b.arguments
-        scratch, y = scratch + (-scratch.address & _LINE - 1), b.buffer(np.intp)
+        scratch, y = scratch + (-scratch.address & LINE_BYTES - 1), b.buffer(np.intp)
         with b.loop(first, last) as index:
             job = arrays.follow(0, _JOB) + index
             step = steps + job["step"]
@@ -83,11 +83,11 @@ class Sweep:
         alternates: bool = False,
     ) -> None:
         self.depth = int(schedule.step.max()) + 1
-        slot = -(-int(np.diff(bounds).max()) * _WIDEST // _LINE) * _LINE
+        slot = -(-int(np.diff(bounds).max()) * _WIDEST // LINE_BYTES) * LINE_BYTES
         self.jobs = np.empty(len(schedule.tile), _JOB)
         self.jobs["step"], self.jobs["tile"] = schedule.step, schedule.tile
         self.jobs["row"], self.jobs["slot"] = bounds[schedule.tile], schedule.chunk * slot
-        scratch = ((int(schedule.chunk.max()) + 1) * slot + _LINE) // _WORD.itemsize
+        scratch = ((int(schedule.chunk.max()) + 1) * slot + LINE_BYTES) // _WORD.itemsize
         phases = _phases(schedule, self.jobs, costs, threads)
         shape = 0, self.depth * STEP.itemsize // _WORD.itemsize
         self._run = bind(phases, _WORD, shape, scratch=scratch, alternates=alternates)

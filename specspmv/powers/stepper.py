@@ -17,8 +17,7 @@ from specspmv.powers.recurrence import Recurrence
 from specspmv.product import Product
 from specspmv.runtime import jit
 from specspmv.runtime.program import Array, Task
-
-_LINE = 64
+from specspmv.runtime.target import LINE_BYTES
 
 
 class Stepper:
@@ -86,7 +85,7 @@ class Stepper:
     @contextmanager
     def _workspace(self, x: Array, vectors: int) -> Iterator[Array]:
         """Rows like `x`, for this call alone. One block is kept, as fresh pages are slow to map."""
-        stride = -(-x.nbytes // _LINE) * _LINE
+        stride = -(-x.nbytes // LINE_BYTES) * LINE_BYTES
         try:
             block = self._spare.pop()
         except IndexError:

@@ -25,6 +25,7 @@ _REQUIRED = {
     "sse2": {"+sse2"},
 }
 _USUAL_CACHES = {2: 1 << 20, 3: 32 << 20}
+LINE_BYTES = 64
 MAX_THREADS = 1024
 CGROUP = Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the files that hold a quota and its period, in microseconds.

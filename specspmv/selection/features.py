@@ -15,10 +15,9 @@ from specspmv.analysis.problem import Problem, fact
 from specspmv.packing.general import LONG_ROW
 from specspmv.packing.layout import offsets
 from specspmv.runtime.program import Array
-from specspmv.runtime.target import cache_bytes
+from specspmv.runtime.target import LINE_BYTES, cache_bytes
 
 Features = dict[str, float]
-LINE_BYTES = 64
 
 
 @fact
