@@ -65,7 +65,8 @@ class Oski(Method):
         yield {"height": height, "width": width}
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        padding = costs.padding(problem, problem.lengths.max(initial=0))
+        # An idle lane stands for `height` rows.
+        padding = plan["height"] * costs.padding(problem, problem.lengths.max(initial=0))
         cycles = _cycles(problem, plan["height"], plan["width"]) + padding
         return Estimate.of(problem, cycles, loops=4)
 
