@@ -77,7 +77,9 @@ class Product:
     def kernel(self, part: Packed, dtype: np.dtype[Any], finish: Finish = "store") -> Kernel:
         arrays = tuple((name, array.dtype.str) for name, array in part.arrays.items())
         settings, algebra = self.plan.parameters, Algebra(dtype, self.semiring)
-        gather, prefetch = settings.get("gather", False), settings.get("prefetch", 0)
+        # A loop without indices has nothing to gather, and so need not be compiled again.
+        is_indexed = "columns" in part.arrays or "sources" in part.arrays
+        gather, prefetch = is_indexed and settings.get("gather", False), settings.get("prefetch", 0)
         return Kernel(part.loop, part.encodings, arrays, algebra, finish, gather, prefetch)
 
     def compiled(self, group: Sequence[Packed], dtype: np.dtype[Any], finish: Finish) -> Phase:

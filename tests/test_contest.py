@@ -1,8 +1,9 @@
-"""The rules of a contest, on scripted results: nothing here depends on a clock."""
+"""The rules of a contest, with no test that depends on a clock."""
 
 from time import perf_counter
 
 import pytest
+import scipy.sparse
 
 from specspmv import Plan, gallery, methods
 from specspmv.analysis.problem import Problem
@@ -25,3 +26,15 @@ def test_fewer_threads_must_win_every_rematch(monkeypatch, wins, threads):
     monkeypatch.setattr(contest, "_contend", scripted)
     contest.challenge([plan.replace(threads=1)])
     assert contest.best.plan.threads == threads
+
+
+@pytest.mark.skipif(not target.current().simd.has_gather, reason="needs a gather instruction")
+@pytest.mark.parametrize(
+    ("matrix", "trials"), [(scipy.sparse.eye_array(512, format="csr"), 1), (gallery.mesh(400), 2)]
+)
+def test_gathering_is_tried_only_where_a_loop_has_indices(matrix, trials):
+    problem = Problem(matrix, target.current(), 1)
+    contest = Contest(problem, perf_counter(), lambda plan: None, lambda product: None)
+    plan = methods.named("hybrid").complete(Plan("hybrid", threads=1))
+    contest.challenge([plan, plan.replace(gather=True)])
+    assert len(contest.trials) == trials
