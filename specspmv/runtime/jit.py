@@ -61,8 +61,10 @@ class Code:
         self.binary = binary
         self.stored_in: set[store.Store] = set()
         # An engine cannot be made without a module, and compiling even an empty one is slow.
+        # It owns its machine, and only links: so that needs no processor, which is slow to set up.
         with llvm.parse_assembly("") as empty:
-            engine = llvm.create_mcjit_compiler(empty, _new_machine(target))
+            machine = _architecture(target).create_target_machine(jit=True)
+            engine = llvm.create_mcjit_compiler(empty, machine)
             engine.remove_module(empty)
         # At exit nothing is freed, since a daemon thread may still be running this code.
         weakref.finalize(self, _close, engine).atexit = False
@@ -158,16 +160,18 @@ def _initialize(is_native: bool) -> None:
         llvm.initialize_all_asmprinters()
 
 
-def _new_machine(target: Target) -> Any:
+def _architecture(target: Target) -> Any:
     _initialize(target.triple == llvm.get_process_triple())
+    return llvm.Target.from_triple(target.triple)
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
     # Without `fast-gather`, LLVM replaces the AVX2 gather that a plan asks for with loads.
     features = target.features + (",+fast-gather" if target.simd.has_gather else "")
-    return llvm.Target.from_triple(target.triple).create_target_machine(
+    return _architecture(target).create_target_machine(
         cpu=target.cpu, features=features.lstrip(","), opt=2, jit=True
     )
-
-
-_machine = functools.cache(_new_machine)  # for compiling; an engine owns the one it is given
 
 
 def _close(engine: Any) -> None:
