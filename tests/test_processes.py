@@ -116,6 +116,15 @@ def test_a_child_forked_while_another_thread_compiles_can_compile(monkeypatch):
         busy.result()
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a script starts in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_inside_the_compiler_stops_tuning_and_breaks_nothing(monkeypatch, tmp_path):
     matrix = gallery.mesh(30, seed=1002)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as interrupt:
