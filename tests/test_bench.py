@@ -89,6 +89,13 @@ def run_race(*contenders):
     return race.race(contenders, Reference(Problem(A, Context(host()))))
 
 
+def test_a_bad_file_is_refused_before_the_bandwidth_is_measured(folder, capsys, monkeypatch):
+    monkeypatch.setattr(bench, "memory_bandwidth", measured := Mock())
+    assert main(["bench", str(folder / "broken.mtx")]) == 1
+    assert "no banner" in capsys.readouterr().err
+    measured.assert_not_called()
+
+
 def test_a_folder_is_measured_and_its_bad_files_are_skipped(folder, capsys):
     assert main(["bench", str(folder), "--method", "csr", "--json"]) == 0
     out, err = capsys.readouterr()

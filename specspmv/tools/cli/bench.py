@@ -91,14 +91,16 @@ def run(arguments: argparse.Namespace) -> int:
     methods = (
         () if arguments.default_only else tuple(dict.fromkeys(arguments.method or specspmv.METHODS))
     )
-    device = (_gpu if arguments.device == "cuda" else _cpu)(arguments, methods)
+    device = _gpu(arguments, methods) if arguments.device == "cuda" else None
     compared: dict[Path, Comparison] = {}
     for file, matrix in _matrices(files, arguments):
+        # Only once a file has been read, since it takes seconds to measure the bandwidth.
+        device = device or _cpu(arguments, methods)
         with progress(None) as announce:
             compared[file] = device.measure(matrix, announce)
         if not arguments.json:
             bench_tables.print_comparison(file, compared[file])
-    if not compared:
+    if not device or not compared:
         return 1
     averages = means({str(file): comparison for file, comparison in compared.items()})
     if arguments.json:
