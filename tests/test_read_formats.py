@@ -274,6 +274,33 @@ def test_every_build_of_petsc_is_read_with_or_without_a_vector_after(load, integ
         np.testing.assert_array_equal(load(petsc(A, *types) + rest, name).toarray(), A, strict=True)
 
 
+def petsc_row(values, scalar):
+    return petsc(np.asarray(values)[None], scalar=scalar)
+
+
+@pytest.mark.parametrize("count", [40, 10_000])
+def test_complex64_is_refused_unless_the_name_says_what_it_is(load, refusal, count):
+    u, v = np.random.default_rng(0).standard_normal((2, count), np.float32)
+    for values in (u + 1j * v, u + 1e-3j * v, 1j * v, u + 0j, np.where(u > 0, u, u + 1j * v)):
+        content = petsc_row(values, ">c8")
+        assert "put 'complex64' or 'float64' in the file's name" in refusal(content, "a")
+        assert np.array_equal(load(content, "a-complex64").data, values)
+        assert np.array_equal(load(content, "a-float64").data, values.astype(">c8").view(">f8"))
+
+
+@pytest.mark.parametrize("count", [1, 8, 40, 10_000])
+def test_doubles_are_not_taken_for_complex64(load, count):
+    rng = np.random.default_rng(0)
+    u, integers = rng.standard_normal(count), rng.integers(1, 2**21, count)
+    alike = np.array([0x3F800000, 0x3F7F1234], ">u4").view(">f8")  # its two words are
+    for values in (
+        *(u, u.astype(np.float32), 10.0 ** (30 * u)),
+        *(integers, integers / 2**21, integers * 1000, 2.0 ** (integers % 40) * (2**20 + 1)),
+        *(alike * (1 + 1e-15 * u), alike * (1 + 1e-9 * u), alike * 2.0 ** (integers % 40)),
+    ):
+        assert np.array_equal(load(petsc_row(values, ">f8"), "a").data, values)
+
+
 def test_dense_and_empty_petsc_matrices(load):
     dense = np.array([1211216, 2, 3, -1], ">i4").tobytes() + MATRIX[:2].astype(">f8").tobytes()
     assert load(dense, "a").toarray().tolist() == MATRIX[:2].tolist()

@@ -28,6 +28,12 @@ _SCALARS = (">f4", ">f8", ">c16")
 # only a name can show them, as those of PETSc's own data files do.
 _COMPLEX64 = re.compile(r"complex64|complex-int\d\d-float32")
 _QUADRUPLE = "float128"
+_DOUBLE = "float64"
+
+# Unless the name says _DOUBLE, so many distinct values that look like complex64 refuse the file.
+# Doubles get there by chance in under one file in 10^5; with a larger number, more are misread.
+_WITNESSES = 8
+_SAMPLE = 4096  # values looked at
 
 
 def read_petsc(data: bytes, name: str) -> Stored:
@@ -57,6 +63,11 @@ def _values(data: bytes, start: int, count: int, width: int, name: str) -> np.nd
         end = start + count * scalar.itemsize
         if end == len(data) or int.from_bytes(data[end : end + width]) in _CLASSES:
             values = np.frombuffer(data, scalar, count, start)
+            if scalar == ">f8" and _DOUBLE not in name and _look_complex(values):
+                raise ValueError(
+                    "the values look like complex64, which PETSc's format cannot tell from "
+                    "float64: put 'complex64' or 'float64' in the file's name"
+                )
             if scalar.itemsize > 4 or not _are_halves(values):
                 return values
     raise ValueError(
@@ -71,6 +82,39 @@ def _are_halves(singles: np.ndarray) -> bool:
     Every other one is then the end of a mantissa, and so zero or of any magnitude at all, whereas
     most neighbouring singles are within each other's precision.
     """
-    exponents = singles.view(">i4")[: len(singles) // 2 * 2].reshape(-1, 2) >> 23 & 0xFF
-    first, second = exponents[exponents[:, 0] != 0].T
-    return bool(2 * np.sum(abs(first - second) <= np.finfo(np.float32).nmant) <= len(first))
+    first, second = singles.view(">u4")[: len(singles) // 2 * 2].reshape(-1, 2).T
+    alike = _are_alike(first, second)[_exponent(first) != 0]
+    return bool(2 * alike.sum() <= len(alike))
+
+
+def _look_complex(doubles: np.ndarray) -> bool:
+    """Whether these are more likely to be pairs of singles.
+
+    The second word of a double is the end of its mantissa, and alike in size to the first by
+    chance only, less than one time in five. An imaginary part mostly is.
+    """
+    sample = np.ascontiguousarray(doubles[:: len(doubles) // _SAMPLE + 1])
+    real, imag = sample.view(">u4").reshape(-1, 2).T
+    has_imag = imag << 1 != 0
+    if not has_imag.any():
+        # Integers and other short doubles end in zeros too, but fill their first word to its last
+        # bit only in their largest binade. Rounded singles do so in every one.
+        filled = real[real & 1 == 1]
+        binades, mantissas = map(np.unique, np.divmod(filled, 1 << 20))
+        return min(len(binades), len(mantissas)) >= _WITNESSES
+    # Doubles that differ by rounding, or by a power of two, make one witness between them.
+    _, distinct = np.unique(imag[has_imag] >> 16, return_index=True)
+    real, imag = real[has_imag][distinct], imag[has_imag][distinct]
+    real = np.where(real << 1 == 0, imag, real)  # a purely imaginary value
+    _, distinct = np.unique(real, return_index=True)
+    alike = _are_alike(real[distinct], imag[distinct])
+    return bool(alike.sum() - (~alike).sum() >= _WITNESSES)
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Which of these words, taken as singles, are within each other's precision."""
+    return np.asarray(abs(_exponent(first) - _exponent(second)) <= np.finfo(np.float32).nmant)
+
+
+def _exponent(words: np.ndarray) -> np.ndarray:
+    return (words >> 23 & 0xFF).astype(np.int32)
