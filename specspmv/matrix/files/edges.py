@@ -26,7 +26,9 @@ _NAMES = {
 _ATTRIBUTES = re.compile(r"\{(?:'weight': ([^,}\n]*))?\}")
 _QUOTED = re.compile(r'"([^",;\n]*)"')
 _MISSING = "?"  # stands for an empty or misplaced field, and is refused as no number
-_COMMENT = re.compile(r"\s*[#%]")
+# A spreadsheet writes #N/A, #DIV/0! or the like for a formula that failed. That is no comment.
+_FAILED_CELL = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)(?= *[\t,;\n]| *\Z)")
+_COMMENT = re.compile(rf"\s*(%|(?!{_FAILED_CELL.pattern})#)")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Unnamed:
 
     def plain(self, text: str) -> str:
         text = _QUOTED.sub(r"\1", _ATTRIBUTES.sub(r"\1", text))
-        return text.replace("#", "%").replace(self.separator, " ")
+        return _FAILED_CELL.sub(_MISSING, text).replace("#", "%").replace(self.separator, " ")
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Lines:
             try:
                 _load(self.plain(line), len(columns), float)
             except ValueError:
-                problem = _diagnosis(self.plain(line), columns, surplus)
+                problem = _diagnosis(line, self.plain(line), columns, surplus)
                 raise line_error(number, line, problem) from None
         raise AssertionError("lines that each parse must parse together")
 
@@ -87,14 +87,26 @@ def _load(text: str, width: int, dtype: type) -> np.ndarray:
     return np.loadtxt(["0 " * width, *lines], dtype, comments="%", ndmin=2)[1:]
 
 
-def _diagnosis(line: str, columns: tuple[str, ...], surplus: str) -> str:
-    data = line.partition("%")[0]
-    found = len(data.split())
+def _diagnosis(line: str, plain: str, columns: tuple[str, ...], surplus: str) -> str:
+    data = plain.partition("%")[0]
+    found, words = len(data.split()), data.split()[: len(columns)]
     expected = f"expected {len(columns)} number{'s' * (len(columns) > 1)} ({', '.join(columns)})"
     if "," in data or ";" in data:
         return f"{expected}, with spaces between them and '.' as the decimal point"
+    if data.count('"') == 2 and "," in line:
+        return f"{expected}, with no thousands separators and '.' as the decimal point"
+    if word := next((word for word in words if not _is_number(word)), ""):
+        # Escaped, since a typeset minus sign or digit looks just like the plain one.
+        field = ascii(word[:_QUOTED_CHARACTERS]) if word in line else "a field"
+        return f"{expected}, but {field} is not a number"
     if found > len(columns) and surplus:
         return f"{expected}, found {found}; {surplus}"
-    if found != len(columns):
-        return f"{expected}, found {found}"
-    return f"{expected}, found something that is not a number"
+    return f"{expected}, found {found}"
+
+
+def _is_number(word: str) -> bool:
+    try:
+        _load(word, 1, float)
+    except ValueError:
+        return False
+    return True
