@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -103,9 +104,11 @@ def report_job(name: str, nnz: int, rounds: int, fresh: Processes) -> None:
     )
 
 
-def report_import(rounds: int) -> None:
-    """One round more than was asked for, as the first may have to write bytecode."""
-    outputs = [subprocess.check_output([sys.executable, "-c", IMPORTS]) for _ in range(rounds + 1)]
+def report_import(rounds: int, fresh: Processes) -> None:
+    """An installed package has bytecode, which a checkout may lack: an extra round writes it."""
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(fresh.folder / "pyc")}
+    command, environment = [sys.executable, "-c", IMPORTS], os.environ | bytecode
+    outputs = [subprocess.check_output(command, env=environment) for _ in range(rounds + 1)]
     scipy, ours = np.min([list(map(float, output.split())) for output in outputs], axis=0)
     print(
         f"import: {scipy:.3f} s for scipy, and {ours:.3f} s or {ours / scipy:.0%} more; "
@@ -128,7 +131,7 @@ def main() -> None:
     with processes() as fresh:
         for name in options.only:
             if name == "import":
-                report_import(options.rounds)
+                report_import(options.rounds, fresh)
             else:
                 report_job(name, options.nnz, options.rounds, fresh)
 

@@ -19,6 +19,7 @@ from statistics import geometric_mean
 from time import sleep
 from typing import Any
 
+import inputs
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -31,7 +32,6 @@ from specspmv.tuning.training.collect import matrix_files
 
 FEATURES = 16, 64
 GOAL = 2.0  # for "product"
-ROUNDS = 5
 TURN_SECONDS = 30e-3  # longer than OpenMP's threads spin, so that a turn meets only its own
 WARM_UP_SECONDS = 1.5  # in which products with many vectors settle on their kernels
 
@@ -76,16 +76,18 @@ def step(layer: Layer, X: torch.Tensor, gradient: torch.Tensor) -> tuple[torch.T
     return Y, *torch.autograd.grad(Y, X, gradient)
 
 
-def best_seconds(layers: list[Layer], X: torch.Tensor, gradient: torch.Tensor) -> list[float]:
+def best_seconds(
+    layers: list[Layer], X: torch.Tensor, gradient: torch.Tensor, rounds: int
+) -> list[float]:
     def turn(call: timing.Call) -> float:
         sleep(TURN_SECONDS)
         return timing.long_turn(call, TURN_SECONDS)
 
     calls = {i: partial(step, layer, X, gradient) for i, layer in enumerate(layers)}
-    return list(timing.race(calls, ROUNDS, turn).values())
+    return list(timing.race(calls, rounds, turn).values())
 
 
-def leads(A: sp.csr_array, features: int) -> dict[str, float]:
+def leads(A: sp.csr_array, features: int, rounds: int) -> dict[str, float]:
     ours = specspmv.torch.sparse_operator(A, cache=False, progress=False)
     pairs = [(as_csr(A, kind), as_csr(A.T, kind)) for kind in (np.int32, np.int64)]
     plain = [partial(torch.sparse.mm, matrix) for matrix, _ in pairs]
@@ -94,9 +96,9 @@ def leads(A: sp.csr_array, features: int) -> dict[str, float]:
     X.requires_grad_()
     timing.long_turn(partial(step, ours, X, gradient), WARM_UP_SECONDS)
     linear = torch.nn.Linear(features, features)
-    mine, *theirs = best_seconds([ours, *plain, *kept], X, gradient)
+    mine, *theirs = best_seconds([ours, *plain, *kept], X, gradient, rounds)
     layers = [lambda X, multiply=m: multiply(linear(X)).relu() for m in (ours, *plain)]
-    whole, *others = best_seconds(layers, X, gradient)
+    whole, *others = best_seconds(layers, X, gradient, rounds)
     expected = A @ X.numpy(force=True).astype(float), A.T @ gradient.numpy().astype(float)
     for layer in (ours, *plain, *kept):
         for found, wanted in zip(step(layer, X, gradient), expected, strict=True):
@@ -112,6 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("places", nargs="*", type=Path, help="matrix files, or their folders")
     parser.add_argument("--own-threads", action="store_true", help="our workers, not PyTorch's")
+    parser.add_argument("--rounds", type=inputs.positive, default=5)
     options = parser.parse_args()
     if options.own_threads:
         product.TEAM.disband()
@@ -119,17 +122,19 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     print(f"{'matrix':20}{'nonzeros':>10}{'features':>9}{'product':>9}{'kept':>9}{'layer':>9}")
-    products: dict[int, list[float]] = {features: [] for features in FEATURES}
+    rows: dict[int, list[dict[str, float]]] = {features: [] for features in FEATURES}
     for name, A in stored(options.places) if options.places else generated():
         for features in FEATURES:
-            found = leads(A.astype(np.float32), features)
-            products[features].append(found["product"])
+            found = leads(A.astype(np.float32), features, options.rounds)
+            rows[features].append(found)
             figures = "".join(f"{ratio:9.2f}" for ratio in found.values())
             print(f"{name:20}{A.nnz:10}{features:9}{figures}", flush=True)
-    for features, ratios in products.items():
-        mean = geometric_mean(ratios)
-        verdict = f"goal {GOAL}, {'met' if mean >= GOAL else 'MISSED'}"
-        print(f"{features} features: geometric mean {mean:.2f}, least {min(ratios):.2f}; {verdict}")
+    for features, own in rows.items():
+        for kind in own[0]:
+            mean = geometric_mean(ratios := [row[kind] for row in own])
+            verdict = f"; goal {GOAL}, {'met' if mean >= GOAL else 'MISSED'}" * (kind == "product")
+            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+            print(f"{features} features, {kind}: geometric mean {mean:.2f}, {spread}{verdict}")
 
 
 if __name__ == "__main__":

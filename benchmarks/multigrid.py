@@ -1,9 +1,6 @@
 """`amg` against pyamg, on all cores: the set-up, and the iterations to the same tolerance.
 
-python benchmarks/multigrid.py FOLDER... [--rounds 3]
-
-A system is a folder with A.npz, b.npy (whose first row is used, if it has several) and perhaps
-modes.npy, its near null space. A folder of such folders stands for all of them.
+python benchmarks/multigrid.py [SYSTEM...] [--rounds 3]
 
 pyamg runs under scipy's `cg` or `bicgstab`, with whichever of its two methods gives the faster
 whole solve. Our set-up is all that precedes the iterations: tuning A for a short solve, `amg`, and
@@ -17,14 +14,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import inputs
 import numpy as np
 import pyamg
-import scipy.sparse as sp
+from inputs import System
 from scipy.sparse import linalg
 
 import specspmv
@@ -47,19 +44,6 @@ STAGES = {
 }
 
 
-class System(NamedTuple):
-    A: sp.csr_array
-    b: np.ndarray
-    modes: np.ndarray | None
-    krylov: str
-
-    @classmethod
-    def load(cls, folder: Path) -> System:
-        A, b = sp.load_npz(folder / "A.npz"), np.atleast_2d(np.load(folder / "b.npy"))[0].copy()
-        modes = np.load(folder / "modes.npy") if (folder / "modes.npy").exists() else None
-        return cls(A, b, modes, "cg" if abs(A - A.T).max() <= 1e-12 * abs(A).max() else "bicgstab")
-
-
 class Ready(NamedTuple):
     """A solver that is set up."""
 
@@ -74,22 +58,22 @@ class Outcome(NamedTuple):
     complexity: float
 
 
-def with_pyamg(system: System, method: str) -> Ready:
+def with_pyamg(system: System, krylov: str, method: str) -> Ready:
     A = system.A if system.modes is None else system.A.tobsr((3, 3))
     if method == "classical":
         ml = pyamg.ruge_stuben_solver(A, max_coarse=300)
     else:
         settings = {"improve_candidates": None, "max_coarse": 100}
         ml = pyamg.smoothed_aggregation_solver(A, system.modes, **settings)
-    solve = partial(getattr(linalg, system.krylov), A, system.b, M=ml.aspreconditioner())
+    solve = partial(getattr(linalg, krylov), A, system.b, M=ml.aspreconditioner())
     return Ready(partial(solve, rtol=RTOL, maxiter=MAXITER), ml.operator_complexity())
 
 
-def with_specspmv(system: System, spent: Counter[str] | None = None) -> Ready:
+def with_specspmv(system: System, krylov: str, spent: Counter[str] | None = None) -> Ready:
     timed = partial(timed_call, Counter() if spent is None else spent)
     op = timed("tuning", specspmv.tune, system.A, calls=MULTIPLIES)
     M = timed("amg", specspmv.preconditioners.amg, op, system.modes)
-    solve = partial(getattr(specspmv.solvers, system.krylov), op, system.b, M=M, rtol=RTOL)
+    solve = partial(getattr(specspmv.solvers, krylov), op, system.b, M=M, rtol=RTOL)
     timed("linking", solve, maxiter=0)
     return Ready(partial(solve, maxiter=MAXITER), M._inverse.complexity)
 
@@ -120,19 +104,21 @@ def measure(system: System, set_up: Callable[[], Ready], rounds: int) -> Outcome
     return Outcome(best["setup"], best["solve"], len(calls), ready.complexity)
 
 
-def breakdown(system: System) -> str:
+def breakdown(system: System, krylov: str) -> str:
     spent: Counter[str] = Counter()
     with stages_timed(spent):
-        with_specspmv(system, spent)
+        with_specspmv(system, krylov, spent)
     spent["rest of amg"] = spent.pop("amg") - sum(spent[stage] for stage in STAGES)
     return ", ".join(f"{stage} {1000 * seconds:.0f}" for stage, seconds in spent.most_common())
 
 
 def compare(system: System, rounds: int) -> tuple[float, float]:
     """Print one system's lines, and give our leads in set-up and in iterations."""
+    krylov = "cg" if system.is_symmetric else "bicgstab"
+    print(f"{system.name}: {len(system.b):,} rows, {krylov}")
     methods = ("classical", "aggregation") if system.modes is None else ("aggregation",)
-    contenders = {f"pyamg {method}": partial(with_pyamg, system, method) for method in methods}
-    contenders["specspmv"] = partial(with_specspmv, system)
+    contenders = {f"pyamg {how}": partial(with_pyamg, system, krylov, how) for how in methods}
+    contenders["specspmv"] = partial(with_specspmv, system, krylov)
     outcomes = {}
     for name, set_up in contenders.items():
         if (found := measure(system, set_up, rounds)) is None:
@@ -147,24 +133,17 @@ def compare(system: System, rounds: int) -> tuple[float, float]:
         raise SystemExit("there is nothing to compare")
     peer = min(outcomes.values(), key=lambda outcome: outcome.setup + outcome.solve)
     leads = peer.setup / ours.setup, peer.solve / ours.solve
-    print(f"  our set-up in ms: {breakdown(system)}")
+    print(f"  our set-up in ms: {breakdown(system, krylov)}")
     print(f"  set-up {leads[0]:.1f}x, iterations {leads[1]:.1f}x", flush=True)
     return leads
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
+    inputs.add_systems(parser)
+    parser.add_argument("--rounds", type=inputs.positive, default=3)
     options = parser.parse_args()
-    files = [file for folder in options.folders for file in sorted(folder.rglob("A.npz"))]
-    if not files:
-        parser.error("these folders hold no A.npz")
-    leads = []
-    for file in files:
-        system = System.load(file.parent)
-        print(f"{file.parent.name}: {len(system.b):,} rows, {system.krylov}")
-        leads.append(compare(system, options.rounds))
+    leads = [compare(system, options.rounds) for system in inputs.systems(options)]
     goals = {"set-up": SETUP_GOAL, "iterations": ITERATIONS_GOAL}
     for (name, goal), own in zip(goals.items(), zip(*leads, strict=True), strict=True):
         print(f"{name}: {geometric_mean(own):.1f}x, worst {min(own):.1f}x (goal {goal:g}x)")

@@ -1,4 +1,4 @@
-"""Other types, transposes, many vectors, min_plus and updates, each against its peer.
+"""Other types, transposes, min_plus and updates, each against its peer.
 
 python benchmarks/operations.py FILE_OR_FOLDER...
 
@@ -9,14 +9,13 @@ multiplies. Both sides are timed in interleaved rounds, and every round's result
 from __future__ import annotations
 
 import argparse
-import importlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+import inputs
 import numpy as np
 import scipy.sparse as sp
 
@@ -29,14 +28,12 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.tools.benchmark import graphblas
 from specspmv.tools.benchmark.race import Contender, race
-from specspmv.tuning.training.collect import matrix_files
 
-VECTORS = 8
 tune = partial(specspmv.tune, cache=False, progress=False)
 
 
-def reference_for(A: sp.csr_array, semiring: str = "plus_times") -> Reference:
-    return Reference(Problem(A, Context(target.host()), semiring=as_semiring(semiring)))
+def reference_for(A: sp.csr_array) -> Reference:
+    return Reference(Problem(A, Context()))
 
 
 def with_values(A: sp.csr_array, data: Array) -> sp.csr_array:
@@ -52,9 +49,9 @@ def lead(ours: Contender, peers: list[Contender], reference: Reference) -> float
     return min(seconds[peer] for peer in peers) / seconds[ours]
 
 
-def matmul(name: str, A: Any, x: Array, scales: Array | float = 1.0) -> Contender:
-    """`A @ x`, allocation included. Column j of `x` is the reference's, times `scales[j]`."""
-    return Contender(name, "@", lambda: A @ x, lambda: (A @ x / scales).T)
+def matmul(name: str, A: Any, x: Array) -> Contender:
+    """`A @ x`, allocation included."""
+    return Contender(name, "@", lambda: A @ x, lambda: A @ x)
 
 
 def lead_over_scipy(op: Any, A: Any, reference: Reference) -> float:
@@ -84,42 +81,18 @@ def transposed(A: sp.csr_array) -> float | None:
     return lead_over_scipy(tune(A).T, A.T, reference_for(A.T.tocsr()))
 
 
-def vectors(A: sp.csr_array, count: int = VECTORS, order: Any = "C") -> float | None:
-    reference, scales, op = reference_for(A), 2.0 ** (np.arange(count) % 8), tune(A)
-    X = np.asarray(reference.x[:, None] * scales, order=order)
-    for _ in range(2):  # the second product searches
-        op @ X
-    return lead(matmul("specspmv", op, X, scales), [matmul("scipy", A, X, scales)], reference)
-
-
 def min_plus(A: sp.csr_array) -> float | None:
     """Against GraphBLAS at its better thread count, less the cost of its Python call."""
     if A.dtype.kind == "c" or not graphblas.is_installed():
         return None
-    reference, op = reference_for(A, "min_plus"), tune(A, semiring="min_plus")
+    problem = Problem(A, Context(), semiring=as_semiring("min_plus"))
+    reference, op = Reference(problem), tune(A, semiring="min_plus")
     x, y = reference.x, np.empty(A.shape[0])
     ours = Contender("specspmv", "apply", partial(op.apply, x, y), lambda: op @ x)
-    counts = sorted({1, target.default_threads()})
-    return lead(ours, [graphblas_min_plus(A, x, threads) for threads in counts], reference)
-
-
-def graphblas_min_plus(A: sp.csr_array, x: Array, threads: int) -> Contender:
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or its workers spin into our turn
-    library = importlib.import_module("graphblas")
-
-    def prepared(A: sp.csr_array, x: Array) -> tuple[Any, Callable[[], object]]:
-        y, matrix = library.Vector(float, A.shape[0]), library.io.from_scipy_sparse(A)
-        return y, partial(y.update, matrix.mxv(library.Vector.from_dense(x), "min_plus"))
-
-    y, multiply = prepared(A, x)
-    return Contender(
-        "graphblas",
-        f"threads={threads}",
-        multiply,
-        lambda: y.to_dense(fill_value=np.inf),
-        prepare=partial(library.ss.config.update, nthreads=threads),
-        bare_call=prepared(sp.csr_array([[1.0]]), x[:1])[1],
-    )
+    with ExitStack() as disposal:
+        counts = sorted({1, target.default_threads()})
+        peers = [peer for n in counts for peer in graphblas.contenders(problem, x, n, disposal)]
+        return lead(ours, peers, reference)
 
 
 def update(A: sp.csr_array) -> float | None:
@@ -150,20 +123,9 @@ WORK = {
     "complex128": Work(complex128, 3.5),
     "complex-x": Work(complex_x, 3.5),
     "transposed": Work(transposed, 3.5),
-    "vectors": Work(vectors, 3),
     "min_plus": Work(min_plus, 2, "× graphblas"),
     "update": Work(update, 10, " scipy multiplies", is_cost=True),
 }
-
-
-def matrices(places: list[Path], min_nnz: int, every: int) -> Iterator[tuple[str, sp.csr_array]]:
-    taken = 0
-    for path in matrix_files(places):
-        A = specspmv.read(path)
-        if A.nnz >= max(min_nnz, 1):
-            if taken % every == 0:
-                yield path.name.split(".")[0], A.astype(np.promote_types(A.dtype, float))
-            taken += 1
 
 
 def summary(name: str, ratios: list[float]) -> str:
@@ -175,18 +137,12 @@ def summary(name: str, ratios: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("places", nargs="+", type=Path, help="matrix files, or their folders")
-    parser.add_argument("--min-nnz", type=int, default=100_000, help="skip smaller matrices")
-    parser.add_argument("--every", type=int, default=1, help="of the rest, take one in so many")
+    inputs.add_matrices(parser, min_nnz=100_000)
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK), help="kinds of work")
-    parser.add_argument("--vectors", type=int, default=VECTORS, help="columns of X")
-    parser.add_argument("--order", choices=["C", "F"], default="C", help="of X in memory")
     options = parser.parse_args()
-    many = partial(vectors, count=options.vectors, order=options.order)
-    WORK["vectors"] = WORK["vectors"]._replace(measure=many)
     ratios: dict[str, list[float]] = {name: [] for name in options.only}
     print(f"{'matrix':24}{'nonzeros':>10}", *(f"{name:>10}" for name in ratios))
-    for matrix, A in matrices(options.places, options.min_nnz, options.every):
+    for matrix, A in inputs.matrices(options):
         print(f"{matrix:24}{A.nnz:10}", end="")
         for name, found in ratios.items():
             if (ratio := WORK[name].measure(A)) is not None:

@@ -15,12 +15,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import inputs
 import numpy as np
 import scipy.sparse as sp
 from fresh import Cache, Processes, processes, settle
@@ -120,27 +121,13 @@ KINDS: dict[str, Callable[[Case], Figures]] = {
 }
 
 
-def matrices(paths: list[Path], min_nnz: int, every: int) -> Iterator[tuple[str, sp.csr_array]]:
-    from specspmv.tuning.training.collect import matrix_files  # not in the timed processes
-
-    taken = 0
-    for file in matrix_files(paths):
-        A = specspmv.read(file)
-        if A.dtype.kind != "c" and A.nnz >= max(min_nnz, 1):
-            if taken % every == 0:
-                yield file.name.partition(".")[0], A.astype(np.float64)
-            taken += 1
-
-
-def summary(rows: list[Figures]) -> Figures:
-    """Geometric means, but for the overrun and the worst cases."""
+def summaries(rows: list[Figures]) -> dict[str, Figures]:
+    """Each figure's geometric mean, and its worst: the least speed-up, or the largest share."""
     columns = {name: [row[name] for row in rows] for name in rows[0]}
-    found = {name: geometric_mean(column) for name, column in columns.items()}
-    if "overrun" in columns:
-        found["overrun"] = max(columns["overrun"])
-    if "hit" in columns:
-        found["worst set-up"] = max(max(columns[name]) for name in SET_UP)
-    return found | {f"worst {n}": max(c) for n, c in columns.items() if n.startswith("calls")}
+    return {
+        "mean": {name: geometric_mean(column) for name, column in columns.items()},
+        "worst": {n: (min if n.startswith("N=") else max)(c) for n, c in columns.items()},
+    }
 
 
 def show(label: str, figures: Figures) -> None:
@@ -149,27 +136,27 @@ def show(label: str, figures: Figures) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("paths", nargs="+", type=Path, help="matrix files, or their folders")
+    inputs.add_matrices(parser, min_nnz=100_000)
     parser.add_argument("--only", nargs="+", choices=KINDS, default=["set-up", "accelerate"])
-    parser.add_argument("--min-nnz", type=int, default=100_000, help="skip smaller matrices")
-    parser.add_argument("--every", type=int, default=1, help="of the rest, take one in so many")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=inputs.positive, default=2)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
-    if min(options.every, options.rounds) < 1:
-        parser.error("--every and --rounds take positive numbers")
     rows: dict[str, Figures] = {}
     with processes() as fresh:
-        for name, A in matrices(options.paths, options.min_nnz, options.every):
+        for name, A in inputs.matrices(options):
+            if A.dtype.kind == "c":
+                continue
             case, rows[name] = Case(A, fresh), {}
             for kind in options.only * options.rounds:
                 rows[name] |= KINDS[kind](case)
             show(name, rows[name])
     if not rows:
         raise SystemExit(f"no real matrix has {options.min_nnz:,} nonzeros")
-    show(f"{len(rows)} matrices", means := summary(list(rows.values())))
+    overall = summaries(list(rows.values()))
+    for label, figures in overall.items():
+        show(f"{label} of {len(rows)} matrices", figures)
     if options.json:
-        options.json.write_text(json.dumps({"summary": means, "matrices": rows}, indent=1))
+        options.json.write_text(json.dumps({**overall, "matrices": rows}, indent=1))
 
 
 if __name__ == "__main__":

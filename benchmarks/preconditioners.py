@@ -1,8 +1,6 @@
 """Incomplete and converted factors against scipy's SuperLU and PETSc, on all cores.
 
-python benchmarks/preconditioners.py SYSTEM... [--petsc ENVIRONMENT] [--only set-up,cg,convert]
-
-A system is a folder with `A.npz` and `b.npy`, of which the first right-hand side is taken.
+python benchmarks/preconditioners.py [SYSTEM...] [--petsc ENVIRONMENT] [--only set-up,cg,convert]
 
 set-up   `ichol` (if A is symmetric) and `ilu`, tuning included, each in a new process. Its cache
          holds the code from a leading part of A, and no decision about A itself.
@@ -25,6 +23,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import fresh
+import inputs
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
@@ -51,29 +50,18 @@ class Row(NamedTuple):
     details: str
 
 
-def load(folder: Path) -> tuple[sp.csr_array, np.ndarray]:
-    A = sp.csr_array(sp.load_npz(folder / "A.npz"))
-    return A, np.atleast_2d(np.load(folder / "b.npy"))[0]
-
-
-def is_symmetric(A: sp.csr_array) -> bool:
-    return bool(abs(A - A.T).max() <= 1e-12 * abs(A).max())
-
-
-def first_set_up(folder: Path, name: str, share: float) -> tuple[float, float]:
+def first_set_up(A: sp.csr_array, b: np.ndarray, name: str) -> tuple[float, float]:
     """Seconds until the preconditioner has been applied once, and for one of scipy's multiplies."""
-    A, b = load(folder)
-    rows = int(share * len(b))
-    A, b = A[:rows, :rows], b[:rows]
     multiply = timing.long_turn(lambda: A @ b, fresh.SETTLE_SECONDS)
     return timing.seconds(lambda: getattr(preconditioners, name)(A) @ b), multiply
 
 
-def set_up(folder: Path, symmetric: bool) -> Iterator[Row]:
+def set_up(A: sp.csr_array, b: np.ndarray, symmetric: bool) -> Iterator[Row]:
+    rows = int(WARMING_SHARE * len(b))
     for name in ("ichol", "ilu") if symmetric else ("ilu",):
         with fresh.processes() as processes:
-            processes.run("empty", first_set_up, folder, name, WARMING_SHARE)
-            seconds, multiply = processes.run("kept", first_set_up, folder, name, 1.0)
+            processes.run("empty", first_set_up, A[:rows, :rows], b[:rows], name)
+            seconds, multiply = processes.run("kept", first_set_up, A, b, name)
         allowed = SET_UP_MULTIPLIES * multiply + SET_UP_SECONDS
         details = f"{duration(seconds)}, or {seconds / multiply:.0f} multiplies"
         yield Row(f"{name} set-up", allowed / seconds, f"{details}; {duration(allowed)} allowed")
@@ -119,11 +107,10 @@ def converted(A: sp.csr_array, b: np.ndarray) -> Iterator[Row]:
         yield Row(factorise.__name__, best["theirs"] / best["ours"], details)
 
 
-def measured(folder: Path, parts: list[str], petsc: Path | None) -> Iterator[Row]:
-    A, b = load(folder)
-    symmetric = is_symmetric(A)
+def measured(system: inputs.System, parts: list[str], petsc: Path | None) -> Iterator[Row]:
+    A, b, symmetric = system.A, system.b, system.is_symmetric
     if "set-up" in parts:
-        yield from set_up(folder, symmetric)
+        yield from set_up(A, b, symmetric)
     if "cg" in parts and symmetric and petsc:
         yield iteration(A, b, petsc)
     if "convert" in parts:
@@ -132,7 +119,7 @@ def measured(folder: Path, parts: list[str], petsc: Path | None) -> Iterator[Row
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("systems", nargs="+", type=Path, help="folders with A.npz and b.npy")
+    inputs.add_systems(parser)
     parser.add_argument("--petsc", type=Path, help="an environment with petsc4py and mpiexec")
     parser.add_argument("--only", default=",".join(PARTS), help="parts, with commas between")
     arguments = parser.parse_args()
@@ -141,10 +128,10 @@ def main() -> None:
     if "cg" in parts and not arguments.petsc:
         print("cg is left out: it needs --petsc")
     gains: dict[str, list[float]] = {}
-    for folder in arguments.systems:
-        for work, gain, details in measured(folder, parts, arguments.petsc):
+    for system in inputs.systems(arguments):
+        for work, gain, details in measured(system, parts, arguments.petsc):
             gains.setdefault(work, []).append(gain)
-            print(f"{folder.name:24}{work:14}{gain:6.2f}x  {details}", flush=True)
+            print(f"{system.name:24}{work:14}{gain:6.2f}x  {details}", flush=True)
     for work, found in gains.items():
         summary = f"{geometric_mean(found):.2f}x in the mean and {min(found):.2f}x at least"
         print(f"{work}: {summary}; the goal is {GOALS[work]:g}x")

@@ -1,6 +1,8 @@
 """Triangular solves beside MKL's, on the pattern of each square matrix's incomplete factor.
 
-python benchmarks/triangular.py matrices/
+python benchmarks/triangular.py FILE_OR_FOLDER...
+
+`--min-nnz` counts the triangle's nonzeros.
 """
 
 from __future__ import annotations
@@ -8,9 +10,9 @@ from __future__ import annotations
 import argparse
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
+import inputs
 import numpy as np
 import scipy.sparse as sp
 
@@ -20,7 +22,6 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.target import default_threads
 from specspmv.tools.benchmark import mkl
 from specspmv.tools.benchmark.race import Contender, overwriting, placed, race
-from specspmv.tuning.training.collect import matrix_files
 
 MEAN_GOAL, WORST_GOAL = 1.8, 0.9
 TOLERANCE = 1e-11  # of the solution's largest element
@@ -71,25 +72,23 @@ def lead(name: str, T: sp.csr_array, options: argparse.Namespace) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("paths", nargs="+", type=Path, help="matrix files, or folders of them")
+    inputs.add_matrices(parser, min_nnz=10_000)
     parser.add_argument("--threads", type=int, default=default_threads())
     parser.add_argument("--effort", default="measure")
     parser.add_argument("--method")
-    parser.add_argument("--min-nnz", type=int, default=10_000, help="of the triangle")
     options = parser.parse_args()
     if not mkl.is_installed():
         parser.error("MKL is not installed: pip install mkl")
     print(f"{'ns per nonzero':26}{'nonzeros':>9}{'MKL':>7}{'ours':>7}")
     leads = []
-    for path in matrix_files(options.paths):
-        A = specspmv.read(path)
+    for name, A in inputs.matrices(options):
         is_suitable = A.shape[0] == A.shape[1] and A.dtype.kind != "c"
         if is_suitable and (T := lower_factor(A)).nnz >= options.min_nnz:
-            leads.append(lead(path.name.split(".")[0], T, options))
+            leads.append(lead(name, T, options))
     if not leads:
         parser.error("none of the matrices is real, square and large enough")
     for name, found, goal in (
-        ("mean", geometric_mean(leads), MEAN_GOAL),
+        (f"mean of {len(leads)}", geometric_mean(leads), MEAN_GOAL),
         ("worst", min(leads), WORST_GOAL),
     ):
         print(f"{name}: {found:.2f}× MKL; goal {goal}, {'met' if found >= goal else 'MISSED'}")

@@ -14,6 +14,7 @@ from typing import Any
 import scipy.sparse as sp
 
 from specspmv.analysis.problem import Problem
+from specspmv.ir.semiring import OPERATIONS, Semiring
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.timing import Call
 from specspmv.tools.benchmark.race import Contender
@@ -26,16 +27,18 @@ def is_installed() -> bool:
 def contenders(
     problem: Problem, x: Array, threads: int, disposal: ExitStack
 ) -> Iterator[Contender]:
+    semiring = problem.semiring
     # The smallest product stands for the call, and takes the library's own start-up on itself.
-    _, bare_call = _prepared(sp.csr_array([[1]], dtype=x.dtype), x[:1])
+    _, bare_call = _prepared(sp.csr_array([[1]], dtype=x.dtype), x[:1], semiring)
     start = perf_counter()
-    y, multiply = _prepared(problem.matrix, x)
+    y, multiply = _prepared(problem.matrix, x, semiring)
     setup_seconds = perf_counter() - start
 
     def product() -> Array:
         y.clear()
         multiply()
-        dense: Array = y.to_dense(fill_value=0)  # an empty row gives no entry
+        zero = OPERATIONS[semiring.add].identity
+        dense: Array = y.to_dense(fill_value=zero)  # an empty row gives no entry
         return dense
 
     yield Contender(
@@ -49,11 +52,11 @@ def contenders(
     )
 
 
-def _prepared(A: sp.csr_array, x: Array) -> tuple[Any, Call]:
+def _prepared(A: sp.csr_array, x: Array, semiring: Semiring) -> tuple[Any, Call]:
     """An output vector, and a call that fills it from an expression that is built only once."""
     library = _library()
     y = library.Vector(A.dtype, A.shape[0])
-    expression = library.io.from_scipy_sparse(A).mxv(library.Vector.from_dense(x))
+    expression = library.io.from_scipy_sparse(A).mxv(library.Vector.from_dense(x), str(semiring))
     return y, functools.partial(y.update, expression)
 
 

@@ -1,4 +1,4 @@
-"""Intel MKL's inspector-executor product and triangular solve, on handles that are kept."""
+"""Intel MKL's inspector-executor products and triangular solve, on handles that are kept."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from specspmv.tools.benchmark.race import Contender, overwriting, placed
 
 # The enumerations of mkl_spblas.h.
 ZERO_BASED, NON_TRANSPOSE, GENERAL, SYMMETRIC, LOWER, NON_UNIT = 0, 10, 20, 21, 40, 50
-TRIANGULAR = 23
+TRIANGULAR, ROW_MAJOR = 23, 101
 EXPECTED_CALLS = 1_000_000  # so many that MKL spares no effort in optimising
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
@@ -39,7 +39,10 @@ def is_installed() -> bool:
 def contenders(
     problem: Problem, x: Array, threads: int, disposal: ExitStack
 ) -> Iterator[Contender]:
-    """MKL's variants. The plain one is among them, as optimising sometimes makes it slower."""
+    """MKL's variants, for one vector or for many in C order.
+
+    The plain one is among them, as optimising sometimes makes it slower.
+    """
     if problem.matrix.indices.dtype != np.int32:
         raise NotApplicable("the matrix needs 64-bit indices")
     variants = ["plain", "optimised"] + ["symmetric"] * is_symmetric(problem)
@@ -78,18 +81,21 @@ def _contender(
     start = perf_counter()
     descriptor = _Descriptor(SYMMETRIC if variant == "symmetric" else GENERAL, LOWER, NON_UNIT)
     handle = _handle(sp.tril(A, format="csr") if variant == "symmetric" else A, disposal)
+    # A product with many vectors also takes their order, their count, and each array's stride.
+    routine, order, count = ("mv", (), ()) if x.ndim == 1 else ("mm", (ROW_MAJOR,), x.shape[1:])
     if variant != "plain":
-        _call("mkl_sparse_set_mv_hint", handle, NON_TRANSPOSE, descriptor, EXPECTED_CALLS)
+        hint = NON_TRANSPOSE, descriptor, *order, *count, EXPECTED_CALLS
+        _call(f"mkl_sparse_set_{routine}_hint", handle, *hint)
         _call("mkl_sparse_optimize", handle)
     setup_seconds = perf_counter() - start
 
-    y = placed(A.shape[0], A.dtype)
-    mv = getattr(_library(), f"mkl_sparse_{_LETTERS[A.dtype.name]}_mv")
-    head = NON_TRANSPOSE, _scalar(1, A.dtype)
-    tail = descriptor, _pointer(x), _scalar(0, A.dtype), _pointer(y)
-    multiply = functools.partial(mv, *head, handle, *tail)
+    y = placed((A.shape[0], *count), A.dtype)
+    function = getattr(_library(), f"mkl_sparse_{_LETTERS[A.dtype.name]}_{routine}")
+    head, beta = (NON_TRANSPOSE, _scalar(1, A.dtype)), _scalar(0, A.dtype)
+    tail = descriptor, *order, _pointer(x), *count, *count, beta, _pointer(y), *count
+    multiply = functools.partial(function, *head, handle, *tail)
     # MKL refuses a null handle before it does anything else.
-    bare_call = functools.partial(mv, *head, ctypes.c_void_p(), *tail)
+    bare_call = functools.partial(function, *head, ctypes.c_void_p(), *tail)
     return Contender(
         "mkl",
         f"{variant} threads={threads}",

@@ -45,11 +45,12 @@ class Contender:
             raise WrongProduct(f"{self.name} ({self.variant}) {fault}")
 
 
-def placed(length: int, dtype: np.dtype) -> Array:
-    """An empty vector that lies in its cache lines as numpy's large ones do, so none is lucky."""
-    room = np.empty(length * dtype.itemsize + LINE_BYTES, np.uint8)
+def placed(shape: int | tuple[int, ...], dtype: np.dtype) -> Array:
+    """An empty array that lies in its cache lines as numpy's large ones do, so none is lucky."""
+    nbytes = int(np.prod(shape)) * dtype.itemsize
+    room = np.empty(nbytes + LINE_BYTES, np.uint8)
     start = (LINE_OFFSET - room.ctypes.data) % LINE_BYTES
-    return room[start : start + length * dtype.itemsize].view(dtype)
+    return room[start : start + nbytes].view(dtype).reshape(shape)
 
 
 def overwriting(y: Array, multiply: timing.Call, filler: float = np.nan) -> Callable[[], Array]:

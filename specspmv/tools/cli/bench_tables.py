@@ -39,7 +39,7 @@ def _cells(result: Measurement, comparison: Comparison) -> tuple[str, ...]:
 
 
 def print_means(averages: Mapping[str, Mean]) -> None:
-    present = [peer for peer in PEERS if peer in averages]
+    present = [peer for peer in PEERS if any(peer in m.over_each_peer for m in averages.values())]
     over = [f"× {peer}" for peer in (*present, BEST_PEER)]
     rows = [
         (
