@@ -1,4 +1,4 @@
-"""What the conformance suite's small matrices do not reach in `symmetric` and `csb`."""
+"""What the conformance suite's small matrices do not reach in `symmetric`, `csb` and `diagonal`."""
 
 import awkward
 import cases
@@ -84,7 +84,8 @@ def test_csb_is_offered_only_where_reads_of_x_are_scattered_past_the_cache(monke
     assert offered("csb", gallery.poisson(100, 100)) == []
 
 
-def test_csb_cuts_a_tile_that_is_too_tall_for_its_row_numbers():
+def test_csb_cuts_a_tile_that_is_too_tall_for_its_row_numbers(monkeypatch):
+    monkeypatch.setattr("specspmv.methods.csb.cache_bytes", lambda level: 1 << 20)
     rng, size = np.random.default_rng(0), 140_000
     rows = np.r_[np.zeros(size, int), rng.integers(0, size, 5000)]
     columns = np.r_[np.arange(size), rng.integers(0, size, 5000)]
@@ -92,3 +93,13 @@ def test_csb_cuts_a_tile_that_is_too_tall_for_its_row_numbers():
     op, x = specspmv.tune(A, method=Plan("csb"), cache=False), plain.vector(size, float)
     assert np.diff(op._tuned.product.tiles.bounds).max() == 1 << 16
     plain.assert_product(op @ x, A, x)
+
+
+def test_a_mirrored_diagonal_is_read_from_rows_that_have_strays_before_it():
+    rows = np.arange(40, 400, 50)
+    strays = sp.coo_array((np.ones(len(rows)), (rows, rows - 33)), shape=(400, 400))
+    structure = sp.csr_array(gallery.poisson(20, 20) + strays + strays.T)
+    A, x = awkward.filled(structure, "symmetric"), plain.vector(400, float)
+    op = specspmv.tune(A, method=Plan("diagonal", symmetric=True))
+    assert "diagonals" in [part.label for part in op._tuned.product.parts]
+    np.testing.assert_allclose(op @ x, A @ x, atol=1e-12)

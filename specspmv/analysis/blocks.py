@@ -11,7 +11,7 @@ from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.passes import chunks, compiled, parallel
 
 SAMPLED_ENTRIES = 30_000  # enough to know a fill ratio to a few percent
 _NO_COLUMN = 1 << 62
@@ -96,22 +96,20 @@ def _merge(
 def repeats_previous(problem: Problem) -> Array:
     """For each row, whether it has entries, in the same columns as the row before."""
     same = np.zeros(problem.rows, np.bool_)
-    _compare_neighbours(
-        problem.context, problem.matrix.indptr, problem.matrix.indices, problem.rows, same
-    )
+    A, work = problem.matrix, chunks(problem.context, max(problem.rows - 1, 0), problem.nnz)
+    _compare_neighbours(problem.context, work, A.indptr, A.indices, same)
     return same
 
 
-@compiled
+@parallel
 def _compare_neighbours(
-    b: Builder, indptr: Pointer, indices: Pointer, rows: Value, same: Pointer
+    b: Builder, above: Value, indptr: Pointer, indices: Pointer, same: Pointer
 ) -> None:
-    with b.loop(1, rows) as row:
-        start, stop = indptr[row], indptr[row + 1]
-        length, entry = stop - start, b.variable(start)
-        with b.when((length > 0) & (length == start - indptr[row - 1])):
-            with b.repeat() as leave_if:
-                leave_if(indices[entry] != indices[entry - length])
-                entry += 1
-                leave_if(entry == stop)
-            same[row] = entry == stop
+    start, stop = indptr[above + 1], indptr[above + 2]
+    length, entry = stop - start, b.variable(start)
+    with b.when((length > 0) & (length == start - indptr[above])):
+        with b.repeat() as leave_if:
+            leave_if(indices[entry] != indices[entry - length])
+            entry += 1
+            leave_if(entry == stop)
+        same[above + 1] = entry == stop

@@ -21,7 +21,7 @@ from specspmv.analysis.problem import Problem, fact
 from specspmv.ir.builder import Builder
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array, aligned_empty
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.passes import chunks, parallel
 
 _DONE = 1 << 62
 SAMPLED_GROUPS, SAMPLED_ENTRIES = 256, 50_000  # the sample stops at either
@@ -59,15 +59,9 @@ def survey(problem: Problem, load: LoadPattern, groups: Array, limits: Array) ->
     found = Survey(np.full(len(groups), -1, np.int64), np.empty(len(groups), np.int64))
     if load.last_base(problem) >= 0:
         groups, limits = groups.astype(np.int64), limits.astype(np.int64)
-        _count(
-            problem.context,
-            *_geometry(problem, load),
-            groups,
-            len(groups),
-            limits,
-            *found,
-            lanes=problem.lanes,
-        )
+        work = chunks(problem.context, len(groups), int(limits.sum()) * problem.lanes)
+        arrays = *_geometry(problem, load), groups, limits, *found
+        _count(problem.context, work, *arrays, lanes=problem.lanes)
     return found
 
 
@@ -82,22 +76,16 @@ def sample(problem: Problem) -> Array:
 
 
 def trace(
-    problem: Problem, load: LoadPattern, groups: Array, steps: int
+    problem: Problem, load: LoadPattern, groups: Array, steps: Array
 ) -> tuple[Array, Array, Array]:
     """Each step's base, and each of its lanes' entry (-1 for none) and offset from the base."""
     A, lanes = problem.matrix, problem.lanes
-    bases, order = np.empty(steps, A.indices.dtype), aligned_empty(steps * lanes, A.indptr.dtype)
-    offsets, groups = np.empty(steps * lanes, np.uint8), groups.astype(np.int64)
-    _write(
-        problem.context,
-        *_geometry(problem, load),
-        groups,
-        len(groups),
-        bases,
-        order,
-        offsets,
-        lanes=lanes,
-    )
+    ends = np.cumsum(steps, dtype=np.int64)
+    count = int(steps.sum())
+    bases, order = np.empty(count, A.indices.dtype), aligned_empty(count * lanes, A.indptr.dtype)
+    offsets, work = np.empty(len(order), np.uint8), chunks(problem.context, len(groups), len(order))
+    arrays = *_geometry(problem, load), groups.astype(np.int64), ends - steps, bases, order, offsets
+    _write(problem.context, work, *arrays, lanes=lanes)
     return bases, order, offsets
 
 
@@ -136,31 +124,29 @@ class _Walk:
         self.least.set(self.least.minimum(head))
 
 
-@compiled
-def _count(b: Builder, *arguments: Any, lanes: int) -> None:
-    *geometry, groups, count, limits, steps, digests = arguments
-    with b.loop(0, count) as i:
-        top = groups[i] * lanes
-        walk, taken, digest = _Walk(b, tuple(geometry), top, lanes), b.variable(0), b.variable(1)
-        with b.repeat() as leave_if:
-            outside = (walk.least < 0) | (walk.least >= walk.last_base + walk.span)
-            leave_if(outside | (taken >= limits[i]))
-            digest.set(mix(digest, walk.step() - top) + 1)
-            taken += 1
-        steps[i], digests[i] = (walk.least == _DONE).select(taken, -1), digest
+@parallel
+def _count(b: Builder, i: Value, *arguments: Any, lanes: int) -> None:
+    *geometry, groups, limits, steps, digests = arguments
+    top = groups[i] * lanes
+    walk, taken, digest = _Walk(b, tuple(geometry), top, lanes), b.variable(0), b.variable(1)
+    with b.repeat() as leave_if:
+        outside = (walk.least < 0) | (walk.least >= walk.last_base + walk.span)
+        leave_if(outside | (taken >= limits[i]))
+        digest.set(mix(digest, walk.step() - top) + 1)
+        taken += 1
+    steps[i], digests[i] = (walk.least == _DONE).select(taken, -1), digest
 
 
-@compiled
-def _write(b: Builder, *arguments: Any, lanes: int) -> None:
-    *geometry, groups, count, bases, order, offsets = arguments
-    step = b.variable(0)
+@parallel
+def _write(b: Builder, i: Value, *arguments: Any, lanes: int) -> None:
+    *geometry, groups, starts, bases, order, offsets = arguments
+    step = b.variable(starts[i])
 
     def visit(lane: Value, entry: Value, offset: Value) -> None:
         order[step * lanes + lane], offsets[step * lanes + lane] = entry, offset
 
-    with b.loop(0, count) as i:
-        walk = _Walk(b, tuple(geometry), groups[i] * lanes, lanes)
-        with b.repeat() as leave_if:
-            leave_if(walk.least == _DONE)
-            bases[step] = walk.step(visit)
-            step += 1
+    walk = _Walk(b, tuple(geometry), groups[i] * lanes, lanes)
+    with b.repeat() as leave_if:
+        leave_if(walk.least == _DONE)
+        bases[step] = walk.step(visit)
+        step += 1

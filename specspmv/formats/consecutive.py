@@ -55,7 +55,7 @@ def pattern_part(
     if not (load == RUN and costs.beyond_caches(problem)):
         by_length = longest_first(tile, steps)
         groups, steps = groups[by_length], steps[by_length]
-    bases, order, offsets = trace(problem, load, groups, int(steps.sum()))
+    bases, order, offsets = trace(problem, load, groups, steps)
     bases = narrowest(bases, problem.cols)
     arrays: Record = BaseArrays(bases)
     access: Access[Any]
@@ -102,7 +102,7 @@ def stencil_steps(problem: Problem, found: Survey, budget: int) -> int:
 
 def _stencil_part(problem: Problem, groups: Array, steps: Array, tiles: Tiles) -> Part | None:
     """None if the groups' offsets differ after all, although their digests agree."""
-    bases, order, _ = trace(problem, RUN, groups, int(steps.sum()))
+    bases, order, _ = trace(problem, RUN, groups, steps)
     tops = (groups * problem.lanes).astype(bases.dtype)
     offsets = bases.reshape(len(groups), steps[0]) - tops[:, None]
     if not (offsets == offsets[0]).all():

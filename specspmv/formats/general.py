@@ -25,7 +25,7 @@ def general_parts(
 ) -> list[Part]:
     """The rows marked in `chosen`: short ones in sorted slices, `long` ones along themselves."""
     is_long = chosen & (problem.lengths >= long)
-    slices = listed(problem.matrix.indptr, np.flatnonzero(chosen ^ is_long), tiles, problem.lanes)
+    slices = listed(problem.context, problem.matrix.indptr, np.flatnonzero(chosen ^ is_long), tiles)
     spans = whole_rows(problem, np.flatnonzero(is_long), tiles)
     return [
         *indexed_parts(problem, slices, tiles, narrow, unrolled),

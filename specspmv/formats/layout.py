@@ -23,7 +23,7 @@ from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.passes import chunks, parallel
 from specspmv.runtime.tasks import CHUNK_CYCLES, MAX_GRAIN, TILE_ROWS, balanced
 
 MIN_TILE_ROWS = 256  # fewer, and sorting a tile by length no longer fills its slices
@@ -114,12 +114,12 @@ class Tiles:
 
     def totals(self, cycles: Array) -> Array:
         """The cycles of each tile, from those of each row."""
-        return np.diff(offsets(cycles, np.float64)[self.bounds])
+        return run_sums(cycles, self.bounds)
 
     def share_out(self, tile: Array, cycles: Array) -> tuple[Array, Array]:
         """A part's `bounds` and `costs`, from the ascending tile and the cost of each unit."""
         bounds = np.searchsorted(tile, np.arange(len(self) + 1))
-        return bounds, np.diff(offsets(cycles, np.float64)[bounds])
+        return bounds, run_sums(cycles, bounds)
 
 
 def longest_first(tile: Array, lengths: Array) -> Array:
@@ -138,6 +138,13 @@ def offsets(counts: Array, dtype: DTypeLike = np.int64) -> Array:
     return starts
 
 
+def run_sums(costs: Array, bounds: Array) -> Array:
+    """The total from each bound to the next."""
+    sums, is_used = np.zeros(len(bounds) - 1), bounds[:-1] < bounds[1:]
+    sums[is_used] = np.add.reduceat(costs[: bounds[-1]], bounds[:-1][is_used], dtype=np.float64)
+    return sums
+
+
 def narrowest(indices: Array, limit: int) -> Array:
     """Indices below `limit` in 16, 32 or 64 bits."""
     fits = (dtype for dtype in (np.uint16, np.int32, np.int64) if limit - 1 <= np.iinfo(dtype).max)
@@ -152,19 +159,19 @@ def seal(context: Context, order: Array, lanes: int) -> Array | None:
     if len(order) == 0 or order.min() >= 0:
         return None
     masks = np.empty(len(order) // lanes, np.min_scalar_type((1 << lanes) - 1))
-    _seal(context, order, len(masks), max(order.max(), 0), masks, lanes=lanes)
+    work = chunks(context, len(masks), len(order))
+    _seal(context, work, order, max(order.max(), 0), masks, lanes=lanes)
     return masks
 
 
-@compiled
+@parallel
 def _seal(
-    b: Builder, order: Pointer, count: Value, anywhere: Value, masks: Pointer, *, lanes: int
+    b: Builder, index: Value, order: Pointer, anywhere: Value, masks: Pointer, *, lanes: int
 ) -> None:
-    with b.loop(0, count) as index:
-        entries = (order + index * lanes).load(lanes)
-        real, nearby = entries >= 0, entries
-        while half := nearby.lanes // 2:
-            nearby = nearby.shuffle(range(half)).maximum(nearby.shuffle(range(half, 2 * half)))
-        nearby = (nearby >= 0).select(nearby, anywhere.to(order.dtype))
-        masks[index] = real.as_bits()
-        (order + index * lanes).store(real.select(entries, nearby))
+    entries = (order + index * lanes).load(lanes)
+    real, nearby = entries >= 0, entries
+    while half := nearby.lanes // 2:
+        nearby = nearby.shuffle(range(half)).maximum(nearby.shuffle(range(half, 2 * half)))
+    nearby = (nearby >= 0).select(nearby, anywhere.to(order.dtype))
+    masks[index] = real.as_bits()
+    (order + index * lanes).store(real.select(entries, nearby))

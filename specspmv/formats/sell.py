@@ -20,15 +20,15 @@ from specspmv.formats.layout import (
     Part,
     Stream,
     Tiles,
-    longest_first,
     narrowest,
     offsets,
     seal,
 )
-from specspmv.formats.sell_passes import column_ranges, write_steps
+from specspmv.formats.sell_passes import LONGEST_SORTED, column_ranges, deal_rows, write_steps
 from specspmv.formats.slice_loops import Indexed, IndexedArrays, Placement, SellArrays, SellLoop
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
+from specspmv.runtime.passes import chunks
 from specspmv.runtime.target import LINE_BYTES, cache_bytes
 
 LONGEST_UNROLLED = 96  # no method has a larger budget
@@ -66,28 +66,38 @@ class Slices:
         return self.begin.shape[1] if self.placement in ("along", "piece") else 1
 
     @property
+    def geometry(self) -> tuple[Array, Array, int, int]:
+        """As the passes over slices take it."""
+        return self.begin, self.end, self.begin.shape[1], self.stride
+
+    def chunks(self, context: Context) -> Array:
+        return chunks(context, len(self), int(self.steps.sum()) * self.begin.shape[1])
+
+    @property
     def is_full(self) -> Array:
         """Which slices have no padding. The last lane is the shortest."""
         return self.end[:, -1] - self.begin[:, -1] > (self.steps - 1) * self.stride
 
 
-def listed(indptr: Array, rows: Array, tiles: Tiles, lanes: int, height: int = 1) -> Slices:
+def listed(context: Context, indptr: Array, rows: Array, tiles: Tiles, height: int = 1) -> Slices:
     """Ascending `rows`, sorted by length within each tile and dealt into slices.
 
     A tile's last slice is filled up by repeating its last row, which is then stored twice.
     """
-    tile = tiles.of(rows)
-    counts = np.diff(np.searchsorted(rows, tiles.bounds))
-    rows = rows.astype(indptr.dtype)[longest_first(tile, indptr[1:][rows] - indptr[rows])]
-    ends, missing = np.cumsum(counts), -counts % lanes
-    fillers = np.repeat(ends, missing)
-    rows = np.insert(rows, fillers, rows[fillers - 1]).reshape(-1, lanes)
-    begin, end = indptr[rows], indptr[1:][rows]
+    lanes, firsts = context.target.simd.lanes, np.searchsorted(rows, tiles.bounds)
+    counts = -(-np.diff(firsts) // lanes)
+    places, work = offsets(counts * lanes), chunks(context, len(tiles), len(rows))
+    dealt, begin, end = (
+        aligned_empty(places[-1], indptr.dtype).reshape(-1, lanes) for _ in range(3)
+    )
+    deal_rows(
+        context, work, indptr, rows.astype(np.int64, copy=False), firsts, places, dealt, begin, end
+    )
     steps = end[:, 0] - begin[:, 0]
-    if len(steps) and steps.max() >= 0xFFFF:  # past this the sort does not tell lengths apart
+    if len(steps) and steps.max() >= LONGEST_SORTED:
         steps = (end - begin).max(axis=1)
-    tile = np.repeat(np.arange(len(tiles)), (counts + missing) // lanes)
-    return Slices("listed", tile, rows, begin, end, steps.astype(np.int64), height)
+    tile = np.repeat(np.arange(len(tiles)), counts)
+    return Slices("listed", tile, dealt, begin, end, steps.astype(np.int64), height)
 
 
 def indexed_parts(
@@ -107,8 +117,8 @@ def _by_reach(
     is_worthwhile = slices.steps.sum() * problem.lanes > WORTHWHILE * problem.nnz
     if narrow and problem.cols > 1 << 16 and is_worthwhile:
         least, most = np.empty(len(slices), np.int64), np.empty(len(slices), np.int64)
-        geometry = slices.begin, slices.end, len(slices), problem.lanes, slices.stride
-        column_ranges(problem.context, problem.matrix.indices, *geometry, least, most)
+        work = slices.chunks(problem.context)
+        column_ranges(problem.context, work, problem.matrix.indices, *slices.geometry, least, most)
         near = most - least < 1 << 16
         if slices.steps[near].sum() > slices.steps.sum() / 4:
             yield slices[near], least[near]
@@ -244,14 +254,12 @@ def walk(
 
     The columns are followed by `spare` zeros.
     """
-    lanes = slices.begin.shape[1]
-    count = int(slices.steps.sum()) * lanes
+    starts = offsets(slices.steps)
+    count = int(starts[-1]) * slices.begin.shape[1]
     columns = aligned_empty(count + spare, dtype)
     columns[count:] = 0
     order = aligned_empty(count * slices.height, slices.begin.dtype)
     origins = np.zeros(len(slices), np.int64) if origins is None else origins
-    geometry = slices.begin, slices.end, len(slices), lanes, slices.stride
-    write_steps(
-        context, indices, *geometry, slices.steps, origins, columns, order, height=slices.height
-    )
+    arrays = indices, *slices.geometry, starts, origins, columns, order
+    write_steps(context, slices.chunks(context), *arrays, height=slices.height)
     return columns, order

@@ -16,9 +16,10 @@ from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.passes import chunks, parallel
 
 FEW_ITEMS = 1 << 16  # which numpy takes in less time than finding our own code
+WORDS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}  # so that types of one size share that code
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,11 @@ def take(context: Context, data: Array, order: Array, out: Array) -> Array:
     """`out[:] = data[order]`, without numpy's widening of the indices."""
     if len(order) < FEW_ITEMS:
         return data.take(order, out=out)
-    _take(context, data.view(np.uint8), order, len(order), out.view(np.uint8), data.itemsize)
+    word = WORDS[data.itemsize]
+    _take(context, chunks(context, len(order), len(order)), data.view(word), order, out.view(word))
     return out
 
 
-@compiled
-def _take(
-    b: Builder, data: Pointer, order: Pointer, count: Value, out: Pointer, itemsize: Value
-) -> None:
-    """With a loop for every size of item, so that it is compiled once."""
-    for dtype in map(np.dtype, ("u1", "u2", "u4", "u8", "c16")):
-        with b.when(itemsize == dtype.itemsize), b.loop(0, count) as i:
-            out.cast(dtype)[i] = data.cast(dtype)[order[i]]
+@parallel
+def _take(b: Builder, i: Value, data: Pointer, order: Pointer, out: Pointer) -> None:
+    out[i] = data[order[i]]

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,10 @@ from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.methods.method import INDICES, STREAMING, VALUES, Estimate, Method, Settings
 from specspmv.plan import NotApplicable, Plan
-from specspmv.runtime.arrays import Array
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.arrays import Array, aligned_empty
+from specspmv.runtime.passes import chunks, parallel
+
+PAST_THE_END = 1 << 62  # the column that follows a row's last
 
 
 class DiaArrays(NamedTuple, Generic[T]):
@@ -66,31 +68,56 @@ class DiaLoop(Loop[DiaArrays[Pointer]]):
             k.finish(top, k.algebra.add(sums[0].value, sums[1].value))
 
 
-@compiled
-def _distribute(
-    b: Builder,
-    indptr: Pointer,
-    indices: Pointer,
-    rows: Value,
-    offsets: Pointer,
-    count: Value,
-    places: Pointer,
-    strays: Pointer,
-) -> None:
-    """Merge each row with the offsets: `places[d, row]` is its entry on diagonal d, or -1."""
-    with b.loop(0, rows) as row:
-        entry, stop, placed = b.variable(indptr[row]), indptr[row + 1], b.variable(0)
-        with b.loop(0, count) as d:
-            column = row + offsets[d]
-            places[d * rows + row] = -1
+class Placed(NamedTuple):
+    """Where the entries of each group of rows lie.
+
+    `orders[d]` has each row's entry on diagonal d, or -1, after `lead` places that are left free.
+    `masks[group, d]` has a bit for each row that has one, and `strays` marks groups with others.
+    """
+
+    orders: Array
+    lead: int
+    masks: Array
+    strays: Array
+
+
+def _placed(problem: Problem, offsets: Array, skipped: int, lead: int) -> Placed:
+    """The first `skipped` diagonals get masks, but no order."""
+    A, context, lanes = problem.matrix, problem.context, problem.lanes
+    groups, pitch = problem.rows // lanes, lead + problem.rows
+    stored = len(offsets) - skipped
+    orders = aligned_empty(stored * pitch, A.indptr.dtype).reshape(stored, pitch)
+    masks = np.empty((groups, len(offsets)), np.min_scalar_type((1 << lanes) - 1))
+    placed = Placed(orders, lead, masks, np.empty(groups, np.bool_))
+    orders[:, :lead] = orders[:, lead + groups * lanes :] = -1
+    arrays = A.indptr, A.indices, offsets, len(offsets), skipped, pitch, *placed
+    _place(context, chunks(context, groups, problem.nnz), *arrays, lanes=lanes)
+    return placed
+
+
+@parallel
+def _place(b: Builder, group: Value, *arguments: Any, lanes: int) -> None:
+    """Merge each row with the offsets. The first stored diagonal overwrites the skipped ones."""
+    indptr, indices, offsets, count, skipped, pitch, orders, lead, masks, strays = arguments
+    top, cursors = group * lanes, b.buffer(np.int64, lanes)
+    last, left = (indptr[top + lanes] - 1).maximum(0), b.variable(indptr[top + lanes] - indptr[top])
+    with b.loop(0, lanes) as lane:
+        cursors[lane] = indptr[top + lane]
+    with b.loop(0, count) as d:
+        mask, order = b.variable(0), orders + ((d - skipped).maximum(0) * pitch + lead + top)
+        first = top + offsets[d]
+        with b.loop(0, lanes) as lane:
+            entry, stop = b.variable(cursors[lane]), indptr[top + lane + 1]
             with b.repeat() as leave_if:
-                leave_if(entry == stop)
-                leave_if(indices[entry] > column)
-                with b.when(indices[entry] == column):
-                    places[d * rows + row] = entry
-                    placed += 1
+                column = (entry < stop).select(indices[entry.minimum(last)], PAST_THE_END)
+                leave_if(column >= first + lane)
                 entry += 1
-        strays[row] = placed != stop - indptr[row]
+            is_on = column == first + lane
+            order[lane], cursors[lane] = is_on.select(entry, -1), entry + is_on.to(np.int64)
+            mask += is_on.to(np.int64) << lane
+            left.set(left - is_on.to(np.int64))
+        masks[group * count + d] = mask
+    strays[group] = left != 0
 
 
 class Dia(Method):
@@ -123,57 +150,43 @@ class Dia(Method):
         return not plan["symmetric"] or is_symmetric(new)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
-        A, lanes, mirrored = problem.matrix, problem.lanes, plan["symmetric"]
+        lanes, mirrored = problem.lanes, plan["symmetric"]
         if mirrored and (problem.changing or not is_symmetric(problem)):
             raise NotApplicable("symmetric storage needs a symmetric matrix with fixed values")
         offsets = filled_diagonals(problem)[0]
         offsets = (np.union1d(offsets, -offsets) if mirrored else offsets).astype(np.int64)
-        places = np.empty((len(offsets), problem.rows), A.indptr.dtype)
-        strays = np.empty(problem.rows, np.bool_)
-        _distribute(
-            problem.context,
-            A.indptr,
-            A.indices,
-            problem.rows,
-            offsets,
-            len(offsets),
-            places,
-            strays,
-        )
-        whole = problem.rows - problem.rows % lanes
-        groups = np.flatnonzero(~strays[:whole].reshape(-1, lanes).any(axis=1))
+        skipped, lead = (len(offsets) // 2, int(offsets.max(initial=0))) if mirrored else (0, 0)
+        placed = _placed(problem, offsets, skipped, lead)
+        groups = np.flatnonzero(~placed.strays)
         # Loads are whole vectors (LLVM can drop a load's mask), so they must lie within x.
         first, last = -offsets.min(initial=0), problem.cols - lanes - offsets.max(initial=0)
         groups = groups[(groups * lanes >= first) & (groups * lanes <= last)]
         tiles = Tiles.by_length(problem, plan.threads, align=lanes)
-        parts = list(_parts(problem, offsets, places, groups, tiles, mirrored))
+        parts = list(_parts(problem, offsets, placed, groups, tiles, mirrored))
         rest = rows_outside(problem, groups)
         parts += general_parts(problem, rest, tiles, plan["indices"] == "narrow")
         return Layout(parts, tiles)
 
 
 def _parts(
-    problem: Problem, offsets: Array, places: Array, groups: Array, tiles: Tiles, mirrored: bool
+    problem: Problem, offsets: Array, placed: Placed, groups: Array, tiles: Tiles, mirrored: bool
 ) -> Iterator[Part]:
     """The one part for `groups`, if there are any."""
     if not len(groups):
         return
     lanes, stored = problem.lanes, offsets >= 0 if mirrored else np.ones(len(offsets), np.bool_)
-    present = places[:, : problem.rows - problem.rows % lanes] >= 0
-    masks = np.packbits(present.reshape(len(offsets), problem.rows // lanes, lanes), -1, "little")
-    masks = masks.view(f"<u{masks.shape[-1]}")
     # A mirrored read starts `offset` rows early, so that many more values lead each stream.
     leads = np.abs(offsets) * mirrored
     streams = []
-    for order, lead in zip(places[stored], leads[stored], strict=True):
-        order = np.concatenate([np.full(lead, -1, order.dtype), order])
+    for order, lead in zip(placed.orders, leads[stored], strict=True):
+        order = order[placed.lead - lead :]
         order[order < 0] = max(order.max(), 0)
         streams.append(Stream(order))
     stream_of = np.searchsorted(offsets[stored], leads if mirrored else offsets)
     shifts = np.where(stored, leads, 0)
     loop = DiaLoop(*(tuple(column.tolist()) for column in (offsets, stream_of, shifts)))
     tops = groups * lanes
-    arrays = DiaArrays(narrowest(tops, problem.rows), masks[:, groups, 0].T.ravel())
+    arrays = DiaArrays(narrowest(tops, problem.rows), placed.masks[groups].ravel())
     cycles = np.full(len(groups), len(offsets) * costs.pattern_step(RUN, lanes) + costs.SLICE)
     yield Part("diagonals", loop, arrays, tuple(streams), *tiles.share_out(tiles.of(tops), cycles))
 

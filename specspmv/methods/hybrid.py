@@ -217,7 +217,7 @@ class Hybrid(Method):
         free[split] = False
         if plan["stacked"] and shared_columns.heights(problem) is not None:
             for height, tops in shared_columns.stacks(problem, free, tiles):
-                slices = listed(problem.matrix.indptr, tops, tiles, problem.lanes, height)
+                slices = listed(problem.context, problem.matrix.indptr, tops, tiles, height)
                 parts += indexed_parts(problem, slices, tiles, narrow)
         long = plan["long"] or problem.cols + 1
         parts += general_parts(

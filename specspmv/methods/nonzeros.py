@@ -41,7 +41,7 @@ class Sell(Method):
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         tiles = Tiles.by_length(problem, plan.threads)
-        slices = listed(problem.matrix.indptr, np.arange(problem.rows), tiles, problem.lanes)
+        slices = listed(problem.context, problem.matrix.indptr, np.arange(problem.rows), tiles)
         narrow = plan["indices"] == "narrow"
         return Layout(list(indexed_parts(problem, slices, tiles, narrow, UNROLLED_STEPS)), tiles)
 

@@ -14,9 +14,13 @@ from llvmlite import ir
 from specspmv.ir.builder import Builder
 from specspmv.ir.values import I64
 from specspmv.runtime import jit, pool
+from specspmv.runtime.arrays import Array, address
 from specspmv.runtime.context import Context
 from specspmv.runtime.target import Target
 from specspmv.runtime.tasks import CHUNK_CYCLES, KernelFunction, Phase, Task, jobs_by_tile
+
+CHUNK_VALUES = 20_000  # the least work that is worth handing to another thread
+CHUNKS_PER_THREAD = 2  # more would balance better, but some passes have dense scratch for each
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ def compiled(body: Callable[..., Any]) -> Callable[..., int]:
 
 @dataclass(frozen=True)
 class _ParallelPass(_Pass):
-    """A kernel whose work units are chunks, and whose frame holds the arguments themselves."""
+    """A kernel whose work units are the items, and whose frame holds the arguments themselves."""
 
     def emit(self, module: ir.Module, target: Target) -> None:
         function = KernelFunction(module, self.name)
@@ -59,28 +63,41 @@ class _ParallelPass(_Pass):
             function.word(i) if parameter is int else function.operand(i, parameter)
             for i, parameter in enumerate(self.parameters)
         ]
-        with function.b.loop(function.first, function.last) as chunk:
-            self.body(function.b, chunk, *arguments, **dict(self.constants))
+        with function.b.loop(function.first, function.last) as item:
+            self.body(function.b, item, *arguments, **dict(self.constants))
         function.b.ret()
 
 
 def parallel(body: Callable[..., None]) -> Callable[..., None]:
-    """The same for `body(b, chunk, *arguments, **constants)`, on the context's threads.
+    """The same for `body(b, item, *arguments, **constants)`, on the context's threads.
 
-    Called with a context, a number of chunks and the arguments, it runs once for each chunk, in
-    any order and at once. Results go to arrays.
+    Called with a context, the items and the arguments, it runs once for each item, in any order
+    and at once. The items are a number of large ones, or the `chunks` of many small ones.
+    Results go to arrays.
     """
     name = f"{body.__module__}.{body.__name__}"
 
     @functools.wraps(body)
-    def run(context: Context, chunks: int, *arguments: Any, **constants: Any) -> None:
+    def run(context: Context, items: int | Array, *arguments: Any, **constants: Any) -> None:
         routine = _ParallelPass(name, _parameters(arguments), tuple(constants.items()), body)
-        task = Task(jit.load_for_host(routine, context), (), np.arange(chunks + 1))
-        phase = Phase([task], np.full(chunks, float(CHUNK_CYCLES)), context.threads)
+        code = jit.load_for_host(routine, context)
+        bounds = items if isinstance(items, np.ndarray) else np.arange(items + 1)
         slots, frame = np.arange(len(arguments)), np.array(list(map(_word, arguments)), np.int64)
-        pool.run_once(context, jobs_by_tile(phase, [slots]), frame)
+        if len(bounds) <= 2:  # the pool's tables would take longer than a small pass
+            _prototype(4)(code.address)(address(slots), address(frame), 0, int(bounds[-1]))
+        else:
+            costs = np.full(len(bounds) - 1, float(CHUNK_CYCLES))
+            phase = Phase([Task(code, (), bounds)], costs, context.threads)
+            pool.run_once(context, jobs_by_tile(phase, [slots]), frame)
 
     return run
+
+
+def chunks(context: Context, items: int, values: int, most: int | None = None) -> Array:
+    """Bounds that share out items, which hold so many values between them, among the threads."""
+    wanted = most or CHUNKS_PER_THREAD * context.threads
+    count = max(1, min(wanted, values // CHUNK_VALUES, items)) if context.threads > 1 else 1
+    return np.arange(count + 1, dtype=np.int64) * items // count
 
 
 @functools.cache
@@ -96,4 +113,4 @@ def _word(argument: Any) -> int:
     if not isinstance(argument, np.ndarray):
         return int(argument)
     assert argument.flags.c_contiguous
-    return int(argument.ctypes.data)
+    return address(argument)

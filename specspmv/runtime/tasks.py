@@ -122,4 +122,7 @@ def balanced(costs: Array, pieces: int) -> Array:
         return np.array([0, len(costs)])
     ends = np.cumsum(costs, dtype=np.float64)
     goals = np.arange(1, pieces) * (ends[-1] / pieces if len(ends) else 0)
-    return np.concatenate([[0], np.searchsorted(ends - costs / 2, goals), [len(costs)]])
+    cuts = np.searchsorted(ends, goals)
+    if len(costs):  # an item goes to the run that has its middle
+        cuts += ends[cuts] - costs[cuts] / 2 < goals
+    return np.concatenate([[0], cuts, [len(costs)]])

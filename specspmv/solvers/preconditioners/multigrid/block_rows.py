@@ -22,10 +22,7 @@ from specspmv.ir.values import Number, Value
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
-from specspmv.runtime.passes import parallel
-
-CHUNK_VALUES = 20_000  # the least work that is worth handing to another thread
-CHUNKS_PER_THREAD = 2  # more would balance better, but each has its own dense scratch
+from specspmv.runtime.passes import chunks, parallel
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +60,8 @@ class BlockRows:
 
     def chunks(self, context: Context, most: int | None = None) -> tuple[int, Array]:
         """How a parallel pass over the rows begins: the number of chunks, and their bounds."""
-        wanted = most or CHUNKS_PER_THREAD * context.threads
-        count = (
-            max(1, min(wanted, self.nnz // CHUNK_VALUES, self.rows)) if context.threads > 1 else 1
-        )
-        return count, np.arange(count + 1, dtype=np.int64) * self.rows // count
+        bounds = chunks(context, self.rows, self.nnz, most)
+        return len(bounds) - 1, bounds
 
 
 class RowPointers(NamedTuple):
