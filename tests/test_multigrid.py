@@ -281,7 +281,7 @@ def test_a_level_with_long_unsorted_rows_is_packed_rightly_and_shared_evenly():
     columns = columns.reshape(rows, length)[:, ::-1].astype(np.int32)
     indptr = np.arange(rows + 1, dtype=np.int32) * length
     A = sp.csr_array((rng.random(columns.size), columns.ravel(), indptr), shape=(rows, rows))
-    level = cycle.prepared(Context(), A, lambda *_: cycle.BLOCK_PLAN.replace(threads=2))
+    level = cycle.prepared(Context(threads=2), A, cycle.BLOCK_PLAN)
     x, y = rng.random(rows), np.empty(rows)
     assert cpu.run(level.product, A.dtype)(x, y)
     np.testing.assert_allclose(y, A @ x)

@@ -7,7 +7,10 @@ from scipy.sparse.linalg import aslinearoperator, spilu
 
 import specspmv
 from specspmv import Solver, gallery
+from specspmv.analysis.problem import Problem
+from specspmv.runtime.context import Context
 from specspmv.solvers.automatic import direct, policy
+from specspmv.solvers.automatic.survey import survey
 
 DEFINITE = gallery.diffusion(12, 13)
 ROWS = DEFINITE.shape[0]
@@ -237,3 +240,18 @@ def test_an_update_may_change_the_pattern_and_the_kind():
         solver.update(A)
         check(A, b, solver.solve(b))
         assert stage(solver).startswith("bicgstab" if A is GENERAL else "cg")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_the_survey_tells_one_unsymmetric_entry_from_rounding(dtype):
+    def kind(A):
+        return survey(Problem(sp.csr_array(A, dtype=dtype), Context(threads=2))).kind
+
+    A = gallery.poisson(110, 110).astype(dtype)
+    noise = np.random.default_rng(0).uniform(-2, 2, A.nnz) * np.finfo(dtype).eps
+    assert kind(A._with_data(A.data * (1 + noise))) == "definite"
+    entry = sp.coo_array(([0.5], ([9000], [9001])), shape=A.shape)
+    assert kind(A + entry) == "general"
+    if dtype == "complex128":
+        assert kind(A + 1j * (entry - entry.T)) == "definite"
+        assert kind(A + 1j * (entry + entry.T)) == "general"

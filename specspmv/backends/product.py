@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
@@ -29,7 +30,7 @@ from specspmv.formats.source import Source
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.plan import NotApplicable, Plan
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.target import Target
@@ -137,6 +138,17 @@ class Product:
                     return None
                 encoded.append((encoding, arrays))
             parts.append(Packed.of(part, encoded))
+        return replace(self, parts=parts)
+
+    def rounded(self, dtype: DTypeLike, scale: float = 1.0) -> Product | None:
+        """`scale` times it in another type, on the same indices; None unless values are plain."""
+        if self.stage or not all(set(part.encodings) == {Plain()} for part in self.parts):
+            return None
+
+        def converted(values: Array) -> Array:
+            return np.multiply(values, scale, out=aligned_empty(len(values), dtype))
+
+        parts = [replace(part, values=mapped(converted, part.values)) for part in self.parts]
         return replace(self, parts=parts)
 
 

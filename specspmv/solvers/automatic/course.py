@@ -172,15 +172,15 @@ class Course:
 
     def _move_kernels(self, stage: Stage, history: list[Progress]) -> None:
         products = policy.products_to_come(stage, history, at := self._situation(stage))
-        if stage == policy.MIXABLE and at.may_mix:
-            if not self.A.single and policy.repays_rounding(products, at):
-                self.A.round_to_single()
-                self.journal.note(f"moved to single precision, for {products:,.0f} products")
-            if self.A.single:
-                products = policy.MIXED_PRODUCTS * (1 + at.further)
-        if self.A.move_up(products, at):
+        mixes = stage == policy.MIXABLE and at.may_mix
+        mixes = mixes and (self.A.single is not None or policy.repays_rounding(products, at))
+        in_double = policy.MIXED_PRODUCTS * (1 + at.further) if mixes else products
+        if self.A.move_up(in_double, at):
             plan = self.A.operator.plan.method
-            self.journal.note(f"moved A to {plan} kernels, for {products:,.0f} products")
+            self.journal.note(f"moved A to {plan} kernels, for {in_double:,.0f} products")
+        if mixes and not self.A.single:
+            self.A.round_to_single()
+            self.journal.note(f"moved to single precision, for {products:,.0f} products")
 
     def _verdict(self, stage: Stage, history: list[Progress], is_definite: bool) -> Verdict | None:
         others = [other for other in self.allowed if other != stage and other not in self._failed]

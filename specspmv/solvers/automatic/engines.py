@@ -96,4 +96,7 @@ class Engines:
             if other.preconditioner == name and isinstance(engine, Iteration):
                 return engine.M
         with self._journal.timing(f"set-up of {name}"):
-            return amg(A, self._modes) if name == "amg" else arguments.NAMED[name](A)
+            if name != "amg":
+                return arguments.NAMED[name](A)
+            self._A.pack()  # which costs little, since the finest level is a rounded copy of it
+            return amg(self._A.operator, self._modes)

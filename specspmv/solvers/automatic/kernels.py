@@ -10,6 +10,7 @@ import copy
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from specspmv import methods
@@ -72,8 +73,12 @@ class SystemMatrix:
         if self._buy_tier(policy.tuning_budget(products, at)):
             self.is_packed = True
             return True
+        return policy.repays_packing(products, at) and self.pack()
+
+    def pack(self) -> bool:
+        """Leave plain CSR, unless that is done already or the matrix is small."""
         problem = self.tuned.problem
-        if self.is_packed or problem.nnz < SELL_FROM or not policy.repays_packing(products, at):
+        if self.is_packed or problem.nnz < SELL_FROM:
             return False
         self.operator = _operator(problem, packed_plan(problem, self.threads))
         self.is_packed = True
@@ -81,8 +86,12 @@ class SystemMatrix:
 
     def round_to_single(self) -> None:
         """Make the copy that `mixed` iterates on."""
-        data = aligned_copy(self.matrix.data, SINGLE[self.matrix.dtype.char])
-        self.single = prepared(self.context, with_data(self.matrix, data))
+        dtype = np.dtype(SINGLE[self.matrix.dtype.char])
+        if self.is_packed and (rounded := self.tuned.product.rounded(dtype)):
+            self.single = LevelMatrix(rounded, dtype)
+        else:
+            data = aligned_copy(self.matrix.data, dtype)
+            self.single = prepared(self.context, with_data(self.matrix, data))
 
     def refuse_single(self) -> None:
         self.single, self.suits_single = None, False

@@ -202,7 +202,7 @@ class Solver:
 
     def _begin(self, stage: Stage | None = None, kind: str | None = None) -> None:
         """Survey the matrix. One of the same `kind` as the last goes on with its `stage`."""
-        found, matrix = survey(self._A.operator), self._A.matrix
+        found, matrix = survey(self._A.tuned.problem), self._A.matrix
         has_multigrid = self._name == "amg" or _has_pyamg()
         allowed = policy.stages(found.kind, self._method, self._name, has_multigrid)
         if found.kind != kind or stage not in allowed or stage == policy.DIRECT:

@@ -49,7 +49,9 @@ def entries(A: Any, name: str, shape: tuple[int, int] | None = None) -> sp.csr_a
         raise ValueError(f"{name} needs a square matrix, not one of shape {matrix.shape}")
     if shape not in (None, matrix.shape):
         raise ValueError(f"cannot update {name} of shape {shape} from a matrix of {matrix.shape}")
-    if not (finite := np.isfinite(matrix.data)).all():
+    with np.errstate(all="ignore"):
+        is_suspect = not np.isfinite(matrix.data.sum())  # which needs no array of answers
+    if is_suspect and not (finite := np.isfinite(matrix.data)).all():
         entry = int(finite.argmin())
         place = f"entry {position(matrix, entry)} is {matrix.data[entry]}"
         raise ValueError(f"{name} needs finite values, and {place}")

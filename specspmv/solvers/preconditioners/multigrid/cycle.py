@@ -7,7 +7,7 @@ x = sweeps from x               each is x + N @ (b - A @ x), in the phase of its
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
 from specspmv.backends.product import Product, build, pack
+from specspmv.formats import shared_columns
 from specspmv.plan import Plan
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol, binade, maximum, minimum, norm, promoted
@@ -32,12 +33,13 @@ from specspmv.tuning import payback
 # From this many entries a matrix is packed by this plan: SELL-C-σ, with loops that all matrices
 # share. Below it, the few multiplies of a solve do not repay the packing.
 SELL_FROM, SELL_PLAN = 100_000, Plan("compressed", values="plain")
-# A node's rows share their loads of x. Sweeps, and the runs of long rows, would need sorted rows.
-BLOCK_PLAN = Plan("hybrid", sweeps="none", long=0, unrolled=0, indices="narrow")
+# A node's rows share their loads of x, which leaves the loop waiting for its values unless it
+# prefetches. Sweeps, and the runs of long rows, would need sorted rows.
+PREFETCH = 32
+BLOCK_PLAN = Plan(
+    "hybrid", sweeps="none", long=0, unrolled=0, indices="narrow", values="plain", prefetch=PREFETCH
+)
 DIA_FROM, DIA_COVERAGE = 300_000, 0.97
-
-
-Choose = Callable[[Problem, int], Plan]  # for so many threads
 
 
 class StoredMap(Protocol):
@@ -72,16 +74,19 @@ def packed_plan(problem: Problem, threads: int) -> Plan:
     """SELL-C-σ; or DIA for a large matrix on a grid, which repays a loop of its own."""
     dia = methods.named("diagonal")
     if problem.nnz < DIA_FROM or diagonal_coverage(problem) < DIA_COVERAGE:
-        return SELL_PLAN.replace(threads=threads)
-    return Plan(dia.name, threads, **next(dia.candidates(problem)))
+        has_stacks = shared_columns.heights(problem) is not None
+        return (BLOCK_PLAN if has_stacks else SELL_PLAN).replace(threads=threads)
+    return Plan(dia.name, threads, **next(dia.candidates(problem)) | {"prefetch": PREFETCH})
 
 
-def prepared(context: Context, matrix: sp.csr_array, choose: Choose = packed_plan) -> LevelMatrix:
-    """Kernels for a matrix of the cycle, with no search. Its rows may be unsorted."""
+def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -> LevelMatrix:
+    """Kernels for a matrix of the cycle, with no search. Given a plan, its rows may be unsorted."""
     problem = Problem(matrix, context)
-    plan = payback.plain(problem)
-    if problem.nnz >= SELL_FROM:
-        plan = choose(problem, plan.threads)
+    plain = payback.plain(problem)
+    if problem.nnz < SELL_FROM:
+        plan = plain
+    else:
+        plan = plan.replace(threads=plain.threads) if plan else packed_plan(problem, plain.threads)
     plan = methods.named(plan.method).complete(plan)
     return LevelMatrix(build(problem, plan, pack(problem, plan)), matrix.dtype)
 

@@ -38,7 +38,6 @@ from specspmv.solvers.preconditioners.multigrid.smoothers import (
 )
 from specspmv.solvers.preconditioners.multigrid.spgemm import adjoint, product
 from specspmv.solvers.preconditioners.spectrum import extreme_eigenvalues
-from specspmv.tuning import payback
 
 DENSE_ROWS = 150  # up to which a dense inverse is cheaper than another level
 STALLED = 0.8  # a coarse level with more than this share of the rows is not worth having
@@ -50,6 +49,7 @@ SINGLE_SPREAD = 1e16  # of the diagonal, beyond which values could leave single 
 SQUARABLE = 1e60  # a matrix further than this from one is scaled before the set-up squares it
 # The least `lowest` if eigenvalues may be complex: a wider polynomial would amplify them.
 UNSYMMETRIC_LOWEST = 0.35
+INDEX_BYTES = 5  # for each load of x in SELL-C-σ, with its share of the rows and the padding
 NULL = {"f": 2e-7, "d": 1e-14}  # a scaled eigenvalue up to this is the rounding of a zero
 
 
@@ -59,9 +59,13 @@ class Recipe(NamedTuple):
     truncation: float  # the share of a row's largest weight up to which one is dropped
     degrees: tuple[int, int]  # of the smoother on the finest level, and on the others
     lowest: float  # the share of the spectrum below which smoothing is left to coarser levels
+    overshoot: float  # of the coarse correction, which a V-cycle otherwise leaves a little short
 
 
-RECIPES = {"classical": Recipe(0.25, (2, 2), 0.25), "aggregation": Recipe(0.1, (2, 2), 0.15)}
+RECIPES = {
+    "classical": Recipe(0.25, (2, 2), 0.25, 1.0),
+    "aggregation": Recipe(0.1, (2, 2), 0.15, 1.1),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +125,7 @@ class Descent:
         context, sizes, modes = self.context, abs(sums.diagonal), self.setup.modes
         while (rows := len(sizes)) > DENSE_ROWS:
             inverse = self._inverse_diagonal(sums, sizes)
-            matrix = tuned if tuned and self._is_reused(tuned, A) else self._kernels(A, self.scale)
+            matrix = self._kernels(A, self.scale) if self.levels else self._finest(A, tuned)
             factors = self._factors(matrix, sums, inverse)
             dtype = np.promote_types(matrix.dtype, self.dtype).char
             degree, lowest = self.recipe.degrees[bool(self.levels)], self.recipe.lowest
@@ -133,8 +137,9 @@ class Descent:
                 self.levels.append(level)
                 return
             R, P, modes = self._transfers(A, coarsening, inverse, factors, modes)
-            self.levels.append(replace(level, transfers=(self._transfer(R), self._transfer(P))))
-            A, tuned = product(context, R, product(context, A, P)), None
+            transfers = self._kernels(R), self._kernels(P, self.recipe.overshoot)
+            self.levels.append(replace(level, transfers=transfers))
+            A = product(context, R, product(context, A, P))
             sums, sizes = (
                 row_sums(context, A),
                 restricted_diagonal(context, R, sizes, self.is_classical),
@@ -148,15 +153,18 @@ class Descent:
 
     def _kernels(self, A: BlockRows, scale: float = 1.0) -> LevelMatrix:
         matrix = to_csr(self.context, A, self.dtype, scale)
-        if A.block == (1, 1) and not self.levels:
-            return prepared(self.context, matrix)
-        plan = SELL_PLAN if A.block == (1, 1) else BLOCK_PLAN
-        return prepared(self.context, matrix, lambda _, threads: plan.replace(threads=threads))
+        return prepared(self.context, matrix, SELL_PLAN if A.block == (1, 1) else BLOCK_PLAN)
 
-    def _transfer(self, A: BlockRows) -> LevelMatrix:
-        """A cycle multiplies by it only once, which seldom repays packing."""
-        matrix = to_csr(self.context, A, self.dtype)
-        return prepared(self.context, matrix, lambda problem, _: payback.plain(problem))
+    def _finest(self, A: BlockRows, tuned: LevelMatrix | None) -> LevelMatrix:
+        """The caller's kernels, a rounded copy of them, or new ones for its sorted rows."""
+        if tuned and self._is_reused(tuned, A):
+            return tuned
+        rounded = tuned and _is_lean(tuned, A) and tuned.product.rounded(self.dtype, self.scale)
+        if rounded:
+            return LevelMatrix(rounded, np.dtype(self.dtype))
+        if A.block != (1, 1):
+            return self._kernels(A, self.scale)
+        return prepared(self.context, to_csr(self.context, A, self.dtype, self.scale))
 
     def _is_reused(self, tuned: LevelMatrix, A: BlockRows) -> bool:
         """Whether the caller's product reads no more bytes than a copy for the cycle would."""
@@ -219,3 +227,9 @@ class Descent:
             return adjoint(context, P), P, modes
         # Smoothing shifts P downwind, and with its adjoint for R the coarse matrix is unstable.
         return adjoint(context, smoothed(adjoint(context, A), weights.conj())), P, modes
+
+
+def _is_lean(tuned: LevelMatrix, A: BlockRows) -> bool:
+    """Whether it is packed, with no more indices than a new packing would have."""
+    room = A.nnz * (tuned.dtype.itemsize + INDEX_BYTES / A.block[0])
+    return tuned.product.plan.method != "csr" and tuned.product.nbytes <= room
