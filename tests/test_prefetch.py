@@ -11,7 +11,7 @@ from guarded import guarded
 import specspmv
 from specspmv import Plan, gallery
 from specspmv.backends import cpu
-from specspmv.formats import sell
+from specspmv.formats import costs, sell
 from specspmv.formats.arrays import mapped
 
 SIZE = 100_000
@@ -19,7 +19,7 @@ SIZE = 100_000
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    monkeypatch.setattr(sell, "cache_bytes", lambda level: SIZE)
+    monkeypatch.setattr(costs, "cache_bytes", lambda level: SIZE)
 
 
 def product_of(A, method):

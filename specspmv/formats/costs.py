@@ -16,6 +16,7 @@ from specspmv.analysis.load_patterns import BROADCAST, RUN, LoadPattern
 from specspmv.analysis.problem import Problem, fact
 from specspmv.analysis.values import kind, mostly_repeated
 from specspmv.ir.simd import WARP
+from specspmv.runtime.arrays import Array
 from specspmv.runtime.target import LINE_BYTES, cache_bytes
 
 WEIGHTS = (1, 0, 2, 4, 12)
@@ -69,16 +70,30 @@ def beyond_caches(problem: Problem) -> bool:
 
 @fact
 def far_share(problem: Problem) -> float:
-    """The share of the reads of `x`, in the order of the rows, that miss the second cache.
+    """`far_share_of` the matrix's own columns, from its middle row on."""
+    A = problem.matrix
+    return far_share_of(problem, A.indices[A.indptr[problem.rows // 2] :])
 
-    It is that of a stretch of entries, as long as the cache has lines, that meet a line first.
+
+def far_share_of(problem: Problem, columns: Array) -> float:
+    """The share of the reads of `x`, at these columns in turn, that miss the second cache.
+
+    It is that of the first reads, as many as the cache has lines, that meet a line first.
     """
     itemsize, capacity = problem.matrix.dtype.itemsize, cache_bytes(2) // LINE_BYTES
     if problem.cols * itemsize <= 2 * cache_bytes(2):
         return 0
-    start = problem.matrix.indptr[problem.rows // 2]
-    lines = problem.matrix.indices[start:][:capacity] // (LINE_BYTES // itemsize)
+    lines = columns[:capacity] // (LINE_BYTES // itemsize)
     return len(np.unique(lines)) / max(len(lines), 1)
+
+
+def waits_for_memory(problem: Problem, columns: Array) -> bool:
+    """Whether reads of `x` at these columns are scattered, and often miss the last cache too.
+
+    `x` can keep only a part of that cache, since the matrix streams through it.
+    """
+    is_large = problem.cols * problem.matrix.dtype.itemsize > cache_bytes(3) // 8
+    return is_large and far_share_of(problem, columns[len(columns) // 2 :]) > SCATTERED
 
 
 def weight(problem: Problem) -> int:

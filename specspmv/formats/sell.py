@@ -29,11 +29,9 @@ from specspmv.formats.slice_loops import Indexed, IndexedArrays, Placement, Sell
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks
-from specspmv.runtime.target import LINE_BYTES, cache_bytes
 
 LONGEST_UNROLLED = 96  # no method has a larger budget
 LOOKAHEAD = 16  # steps, for scattered columns: about the time of a fetch from memory
-SAMPLED_COLUMNS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -173,7 +171,8 @@ def _part(
     reach = 1 << 16 if origins is not None else problem.cols
     dtype, spare = index_type(indices, reach, narrow), LOOKAHEAD * lanes
     padded, order = walk(problem.context, indices, slices, origins, dtype, spare)
-    lookahead = LOOKAHEAD if origins is None and _misses_cache(problem, padded[:-spare]) else 0
+    is_far = origins is None and costs.waits_for_memory(problem, padded[:-spare])
+    lookahead = LOOKAHEAD if is_far else 0
     columns = padded if lookahead else padded[:-spare]
     arrays = IndexedArrays(columns, None if origins is None else narrowest(origins, problem.cols))
     cycles = costs.indexed_step(lanes, height=height)
@@ -181,18 +180,6 @@ def _part(
     access = Indexed(origins is not None, lookahead=lookahead)
     loop = SellLoop(access, slices.placement, False, steps, height)
     return sliced_part(problem, label, loop, slices, tiles, arrays, order, cycles)
-
-
-def _misses_cache(problem: Problem, columns: Array) -> bool:
-    """Whether reads of `x` will miss the cache: it is large, and a sample seldom reuses a line.
-
-    `x` can keep only a part of the last cache, since the matrix streams through it.
-    """
-    itemsize = problem.matrix.dtype.itemsize
-    if problem.cols * itemsize <= cache_bytes(3) // 8:
-        return False
-    lines = columns[len(columns) // 2 :][:SAMPLED_COLUMNS] // (LINE_BYTES // itemsize)
-    return 3 * len(np.unique(lines)) > len(lines)
 
 
 def index_type(indices: Array, reach: int, narrow: bool) -> type:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from specspmv.analysis.problem import Problem
 from specspmv.formats import costs
@@ -61,6 +63,29 @@ class Parameterised:
                 raise NotApplicable(f"{self.name} takes {name} from {allowed}, not {setting!r}")
         defaults = {name: settings[0] for name, settings in self.parameters.items()}
         return plan.replace(**{**defaults, **plan.parameters})
+
+
+AnyMethod = TypeVar("AnyMethod", bound=Parameterised)
+
+
+class Registry(dict[str, AnyMethod]):
+    """The `METHOD` of each module in a package but `method`, by name."""
+
+    def __init__(self, package: str) -> None:
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            if module.name != "method":
+                self[module.name] = importlib.import_module(f"{package}.{module.name}").METHOD
+
+    def named(self, name: str) -> AnyMethod:
+        if name not in self:
+            raise ValueError(f"unknown method {name!r}: choose from {', '.join(self)}")
+        return self[name]
+
+    def complete(self, plan: Plan, threads: int) -> Plan:
+        """The plan with every parameter set, on at most so many threads."""
+        if plan.method not in self:
+            raise NotApplicable(f"there is no method {plan.method!r}")
+        return self[plan.method].complete(plan).replace(threads=min(plan.threads, threads))
 
 
 class Method(Parameterised, ABC):

@@ -16,10 +16,10 @@ from specspmv.backends.cuda.device import DeviceArray
 from specspmv.backends.cuda.launch import launcher
 from specspmv.backends.product import Product
 from specspmv.formats.kernel import Epilogue
-from specspmv.ir.semiring import PLUS_TIMES, Semiring
+from specspmv.ir.semiring import Semiring
 from specspmv.matrix.canonical import canonical
 from specspmv.operator.explain import explain
-from specspmv.operator.operands import scalar
+from specspmv.operator.operands import check_epilogue, scalar
 from specspmv.operator.orientation import AS_GIVEN, TRANSPOSE, Orientation
 from specspmv.operator.source_order import SourceOrder
 from specspmv.operator.transposes import TransposeCache
@@ -66,10 +66,7 @@ class CudaOperator:
         if isinstance(alpha + beta, complex):
             raise TypeError("alpha and beta must be real on a GPU")
         epilogue: Epilogue = "update" if beta else "scale" if alpha != 1 else "store"
-        if epilogue != "store" and self.semiring != PLUS_TIMES:
-            raise ValueError(f"alpha and beta need plus_times, not {self.semiring}")
-        if epilogue == "update" and out is None:
-            raise ValueError("beta scales `out`, which is missing")
+        check_epilogue(epilogue, self.semiring, out)
         return self._multiply(x, out, epilogue, alpha, beta)
 
     def __matmul__(self, x: Any) -> DeviceArray:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.formats.kernel import Epilogue
+from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.runtime.arrays import Array
 
 
@@ -93,3 +95,11 @@ def contiguous(array: Array, dtype: np.dtype[Any], order: Any) -> Array:
     """The array itself if it is aligned, of `dtype` and in this order, else a copy that is."""
     array = np.asarray(array, dtype, order=order)
     return array if array.flags.aligned else array.copy(order)
+
+
+def check_epilogue(epilogue: Epilogue, semiring: Semiring, out: object) -> None:
+    """Refuse an `alpha` or a `beta` that the product cannot take."""
+    if epilogue != "store" and semiring != PLUS_TIMES:
+        raise ValueError(f"alpha and beta need plus_times, not {semiring}")
+    if epilogue == "update" and out is None:
+        raise ValueError("beta scales `out`, which is missing")

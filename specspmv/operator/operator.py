@@ -330,10 +330,7 @@ class Operator(LinearOperator):
         y = _empty(self._rows, self.dtype) if out is None and not beta else out
         if y is not None and not promotes and getattr(self._ready, epilogue)(x, y, alpha, beta):
             return y
-        if epilogue != "store" and self.semiring != PLUS_TIMES:
-            raise ValueError(f"alpha and beta need plus_times, not {self.semiring}")
-        if epilogue == "update" and out is None:
-            raise ValueError("beta scales `out`, which is missing")
+        operands.check_epilogue(epilogue, self.semiring, out)
         return self._multiply(x, out, epilogue, alpha, beta)
 
     def _multiply(self, x: Any, out: Array | None, epilogue: Epilogue, *scalars: complex) -> Array:

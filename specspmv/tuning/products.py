@@ -113,10 +113,7 @@ class TunableProduct(Tunable[BuiltProduct]):
         return candidates.thread_counts(self.problem, plan, seconds)
 
     def complete(self, plan: Plan) -> Plan:
-        if plan.method not in methods.REGISTRY:
-            raise NotApplicable(f"there is no method {plan.method!r}")
-        plan = methods.named(plan.method).complete(plan)
-        return plan.replace(threads=min(plan.threads, self.problem.threads))
+        return methods.REGISTRY.complete(plan, self.problem.threads)
 
     def admit(self, built: BuiltProduct) -> None:
         if built.product.nbytes > costs.MAX_GROWTH * self.problem.nbytes:

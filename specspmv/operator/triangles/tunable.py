@@ -111,10 +111,7 @@ class TunableSolve(Tunable[PackedTriangle]):
         return sorted(count for count in counts if count == 1 or spans[count] < 0.9 * alone)
 
     def complete(self, plan: Plan) -> Plan:
-        if plan.method not in methods.REGISTRY:
-            raise NotApplicable(f"there is no method {plan.method!r}")
-        plan = methods.named(plan.method).complete(plan)
-        return plan.replace(threads=min(plan.threads, self.triangle.context.threads))
+        return methods.REGISTRY.complete(plan, self.triangle.context.threads)
 
     def admit(self, built: PackedTriangle) -> None:
         if built.plan.method != PLAIN and built.nbytes > MAX_GROWTH * self.nbytes:
