@@ -155,7 +155,7 @@ def test_a_faulty_file_is_refused_with_its_cause(refusal, kind, lines, message):
     [
         ("", "empty"),
         ("1 1 1\n1 1 1\n", "no banner"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("utf-16"), "UTF-16 text: save it as UTF-8"),
         pytest.param(gzip.compress(CLEAN.encode()), "end its name in .gz", id="gzip"),
         pytest.param(bz2.compress(CLEAN.encode()), "end its name in .bz2", id="bzip2"),
         (b"\xfd7zXZ\0", "xz data"),

@@ -43,6 +43,7 @@ _ADVICE = {
     b"\x28\xb5\x2f\xfd": "Zstandard data: decompress it first",
     b"\x1f\x9d": "the output of compress: run uncompress first",
     b"PK\x03\x04": "a zip archive: end its name in .zip, or in .npz if scipy wrote it",
+    **dict.fromkeys((b"\xff\xfe", b"\xfe\xff"), "UTF-16 text: save it as UTF-8"),
     b"\x93NUMPY": "a dense numpy array: load it with numpy.load",
     b"\x89HDF": "HDF5 without MATLAB's header: load it with h5py",
     b"# Created by Octave": "Octave's own format: write it with save -v7",
