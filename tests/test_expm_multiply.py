@@ -80,3 +80,21 @@ def test_every_type_form_and_kind(dtype, form, kind, full):
     found = expm_multiply(form(A), b, traceA=A.trace())
     assert found.dtype == A.dtype
     assert error(found, expm(A.toarray().astype("D")) @ b) < 200 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("turn", [1, 1j])
+def test_one_entry_that_the_samples_miss_decides_the_series(turn):
+    A = sp.csr_array(turn * hermitian(sides=(30, 30)), dtype=complex)
+    given = A.copy()
+    for change in 0, 0.25 * turn, 0.25j * turn:
+        A.data[1], b = given.data[1] + change, numbers(900)
+        before = A.data.copy()
+        assert error(expm_multiply(A, b), linalg.expm_multiply(A, b)) < 1e-12
+        assert np.array_equal(A.data, before)
+
+
+def test_a_matrix_that_is_not_canonical_is_left_as_it_was():
+    indices, data = np.array([1, 0, 1, 0], np.int32), np.array([1.0, 2, 3, 4])
+    A = sp.csr_array((data, indices, np.array([0, 3, 4], np.int32)))
+    assert error(expm_multiply(A, [1, 2]), expm([[2, 4], [4, 0]]) @ [1, 2]) < 1e-13
+    assert (A.indices.tolist(), A.data.tolist()) == ([1, 0, 1, 0], [1, 2, 3, 4])

@@ -7,6 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import specspmv
 from specspmv import Plan, gallery
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.values import is_symmetric
+from specspmv.runtime.context import Context
 
 WIDE = gallery.scattered(23, 41, 0.2)
 SQUARE = gallery.scattered(30, 30, 0.2)
@@ -144,3 +147,22 @@ def test_a_transpose_needs_no_second_search():
     op = specspmv.tune(WIDE, method="csr", cache=False)
     assert_allclose(op.T @ np.ones(23), WIDE.sum(axis=0))
     assert op.tuning.trials and not op.T.tuning.trials
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_no_pair_of_changed_signs_passes_for_symmetry(dtype):
+    def symmetric(A):
+        return [
+            is_symmetric(Problem(A, Context(threads=2)), conjugate) for conjugate in (False, True)
+        ]
+
+    A, rng = gallery.poisson(100, 100).astype(dtype), np.random.default_rng(0)
+    assert symmetric(A) == [True, True]
+    off_diagonal = np.flatnonzero(A.data.real < 0)
+    for pair in rng.choice(off_diagonal, (50, 2), replace=False):
+        changed = A.copy()
+        changed.data[pair] *= -1
+        assert symmetric(changed) == [False, False]
+    if dtype == "complex128":
+        A[5000, 5000] += 1j
+        assert symmetric(A) == [True, False]

@@ -1,4 +1,4 @@
-"""Facts about the stored values. Each test stops at the first value that contradicts it."""
+"""Facts about the stored values. Each test stops early if the first few values contradict it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specspmv.analysis.distinct import bits, distinct
+from specspmv.analysis.distinct import bits, distinct, mix
 from specspmv.analysis.problem import Problem, fact
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
-from specspmv.runtime.passes import compiled
+from specspmv.runtime.passes import chunks, compiled, parallel
 
 _GLANCE = 256  # values looked at before all of them are
 _BATCH = 1 << 16  # values compared at once, so that the temporaries stay in cache
@@ -180,41 +180,42 @@ def seems_symmetric(problem: Problem) -> bool:
 
 @fact
 def is_symmetric(problem: Problem, conjugate: bool = False) -> bool:
-    """Whether the matrix equals its (conjugate) transpose, in pattern and in values."""
+    """Whether the matrix equals its (conjugate) transpose, in pattern and in values.
+
+    The two triangles are compared by 64-bit fingerprints, which takes no scattered reads.
+    """
     A = problem.matrix
     if problem.rows != problem.cols:
         return False
-    conjugate &= A.dtype.kind == "c"
-    cursors = A.indptr.copy()
-    return bool(
-        _mirrors(
-            problem.context, A.indptr, A.indices, A.data, problem.rows, cursors, conjugate=conjugate
-        )
-    )
+    rows, columns, values = sampled_entries(problem)
+    if len(rows) and not np.array_equal(A[columns, rows].real, values.real, equal_nan=True):
+        return False
+    bounds = chunks(problem.context, problem.rows, problem.nnz)
+    gaps, conjugate = np.empty(len(bounds) - 1, np.int64), conjugate and A.dtype.kind == "c"
+    arrays = bounds, A.indptr, A.indices, A.data, gaps
+    _compare_triangles(problem.context, len(gaps), *arrays, conjugate=conjugate)
+    return not gaps.sum()
 
 
-@compiled
-def _mirrors(
-    b: Builder,
-    indptr: Pointer,
-    indices: Pointer,
-    data: Pointer,
-    rows: Value,
-    cursors: Pointer,
-    *,
-    conjugate: bool,
-) -> int:
-    """Column j's entries are met in the order of row j's, so one cursor a row finds each mirror."""
-    with b.loop(0, rows) as row, b.loop(indptr[row], indptr[row + 1]) as entry:
-        column = indices[entry]
-        twin = cursors[column]
-        with b.when(twin == indptr[column + 1]):
-            b.ret(0)
-        if conjugate:
-            same = (data[entry].real == data[twin].real) & (data[entry].imag == -data[twin].imag)
-        else:
-            same = _same(data + entry, data + twin)
-        with b.when((indices[twin] != row) | ~same):
-            b.ret(0)
-        cursors[column] = twin + 1
-    return 1
+@parallel
+def _compare_triangles(b: Builder, chunk: Value, *arrays: Pointer, conjugate: bool) -> None:
+    """Add up hashes of the entries above the diagonal, less those of the mirrored ones below."""
+    bounds, indptr, indices, data, gaps = arrays
+    gap = b.variable(0)
+    with b.loop(bounds[chunk], bounds[chunk + 1]) as row:
+        with b.loop(indptr[row], indptr[row + 1]) as entry:
+            column, parts = indices[entry], data[entry].parts
+            is_below, counts = column < row, column != row
+            if conjugate:  # adding zero makes a zero positive
+                real, imaginary = parts
+                parts = real + 0.0, is_below.select(-imaginary, imaginary) + 0.0
+                counts |= imaginary != 0.0
+            digest = mix(row.minimum(column) << 32, row.maximum(column))
+            for word in (
+                *(part.as_integer().to(np.int64) for part in parts),
+                row + column,
+                gap.like(0),
+            ):
+                digest = mix(digest, word)
+            gap += counts.select(is_below.select(-digest, digest), 0)
+    gaps[chunk] = gap

@@ -35,6 +35,22 @@ def assemble(entries: Stored, dtype: DTypeLike | None = None) -> sp.csr_array:
     return matrix
 
 
+def is_assembled(entries: Stored) -> bool:
+    """Whether `assemble` would only copy them."""
+    if entries.format != "csr" or entries.dtype not in VALUE_TYPES:
+        return False
+    arrays, index = (
+        (entries.data, entries.indices, entries.indptr),
+        index_type(entries.shape, entries.nnz),
+    )
+    are_plain = all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
+    return (
+        are_plain
+        and entries.indices.dtype == entries.indptr.dtype == index
+        and entries.has_canonical_format
+    )
+
+
 def index_type(shape: tuple[int, ...], nnz: int) -> np.dtype:
     return np.dtype(np.int32 if max(*shape, nnz) < 2**31 - INDEX_MARGIN else np.int64)
 

@@ -6,7 +6,7 @@ from typing import Any
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from specspmv.matrix.assemble import assemble
+from specspmv.matrix.assemble import assemble, is_assembled
 from specspmv.matrix.formats import stored_entries
 from specspmv.matrix.read import read
 
@@ -29,3 +29,11 @@ def canonical(A: Any, dtype: DTypeLike | None = None) -> sp.csr_array:
     if isinstance(A, str | os.PathLike):
         return read(A, dtype)
     return assemble(stored_entries(A), dtype)
+
+
+def borrowed(A: Any) -> sp.csr_array:
+    """The same for use within one call: it shares the arrays of `A` if they are canonical."""
+    if not sp.issparse(A):
+        return canonical(A)
+    entries = stored_entries(A)
+    return entries if is_assembled(entries) else assemble(entries)

@@ -13,7 +13,7 @@ from specspmv import methods
 from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
 from specspmv.backends.backend import backend_of
-from specspmv.backends.product import Product, pack
+from specspmv.backends.product import Product, build, pack
 from specspmv.backends.spmm import many_vectors
 from specspmv.formats.kernel import Epilogue
 from specspmv.formats.layout import Layout
@@ -21,6 +21,7 @@ from specspmv.operator import new_values
 from specspmv.operator.many_vectors import ManyVectors
 from specspmv.operator.orientation import with_data
 from specspmv.operator.powers.blocking import Blocker
+from specspmv.plan import Plan
 from specspmv.program.executable import Executable
 from specspmv.program.symbols import Symbol
 from specspmv.runtime.arrays import Array
@@ -68,6 +69,13 @@ class TunedMatrix:
         """Tuned with as much of what the user asked for as applies to this problem."""
         _, built, tuning = tuner.replan(TunableProduct(problem, tuner.model))
         return cls(problem, built.product, tuning, tuner)
+
+    @classmethod
+    def unchecked(cls, problem: Problem, plan: Plan) -> TunedMatrix:
+        """Packed by a plan whose loops all matrices share, for a solver's own use."""
+        plan = methods.named(plan.method).complete(plan)
+        product = build(problem, plan, pack(problem, plan))
+        return cls(problem, product, Tuning("predicted", 0.0), Tuner(calls=0))
 
     def run(self, dtype: np.dtype[Any], epilogue: Epilogue = "store") -> Executable:
         """`run(x, y, *scalars)` for one vector."""

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, SuperLU, aslinearoperator
 
 from specspmv.api import tune
 from specspmv.ir.semiring import PLUS_TIMES
-from specspmv.matrix.canonical import canonical
+from specspmv.matrix.canonical import borrowed, canonical
 from specspmv.operator.operator import Operator
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.counts import check_count
@@ -29,12 +29,18 @@ USUAL_CALLS = 500  # the multiplies of a solve, whose length nobody knows in adv
 NAMED: dict[str, Callable[[Any], Any]] = {f.__name__: f for f in (ichol, ilu, ssor, chebyshev, amg)}
 
 
-def matrix(given: Any, name: str, square: bool = True) -> Any:
-    """A LinearOperator or canonical CSR array. Nothing is tuned until all is checked."""
+def matrix(given: Any, name: str, square: bool = True, borrow: bool = False) -> Any:
+    """A LinearOperator or canonical CSR array. Nothing is tuned until all is checked.
+
+    A caller that neither keeps nor changes the matrix may `borrow` the user's arrays.
+    """
     if isinstance(given, Operator) and given.semiring != PLUS_TIMES:
         raise ValueError(f"solvers need plus_times, and {name} is over {given.semiring}")
     if not isinstance(given, LinearOperator):
-        given = aslinearoperator(given) if hasattr(given, "matvec") else canonical(given)
+        convert = (
+            aslinearoperator if hasattr(given, "matvec") else borrowed if borrow else canonical
+        )
+        given = convert(given)
     if len(given.shape) != 2:
         raise ValueError(f"{name} must be one operator, not a batch of shape {given.shape}")
     if square and given.shape[0] != given.shape[1]:

@@ -13,9 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from specspmv import methods
 from specspmv.analysis.problem import Problem
-from specspmv.backends.product import build, pack
 from specspmv.operator.adaptive import RENT
 from specspmv.operator.ladder import Tier, Work
 from specspmv.operator.operator import Operator
@@ -36,7 +34,6 @@ from specspmv.solvers.preconditioners.multigrid.cycle import (
 )
 from specspmv.tuning import payback
 from specspmv.tuning.candidates import threads_for
-from specspmv.tuning.record import Tuning
 from specspmv.tuning.tuner import Tuner
 
 
@@ -127,8 +124,4 @@ class SystemMatrix:
 
 
 def _operator(problem: Problem, plan: Plan) -> Operator:
-    """It is not checked as a tuned one is, because all matrices share its loops."""
-    plan = methods.named(plan.method).complete(plan)
-    product = build(problem, plan, pack(problem, plan))
-    tuned = TunedMatrix(problem, product, Tuning("predicted", 0.0), Tuner(calls=0))
-    return Operator(TransposeCache(tuned, None), AS_GIVEN)
+    return Operator(TransposeCache(TunedMatrix.unchecked(problem, plan), None), AS_GIVEN)

@@ -39,7 +39,7 @@ class EigenSearch:
     A_norm: float = 0.0
 
     def run(self, cycles: int) -> tuple[Array, Array]:
-        """The pairs whose true residuals pass, with vectors as rows: all, unless it has failed."""
+        """The pairs that pass, in rising order with vectors as rows: all, unless it has failed."""
         basis, k = self.basis, self.wanted
         for cycle in range(1, cycles + 1):
             values, coordinates, order, done = self._fill()
@@ -47,7 +47,8 @@ class EigenSearch:
                 vectors = basis.rotate(coordinates[:, order[:k]])
                 found, passes = self._checked(vectors, cycle)
                 if (done & passes).all() or self.filter is None or cycle == cycles:
-                    return found[done & passes], vectors[done & passes]
+                    rising = [i for i in np.argsort(found) if done[i] and passes[i]]
+                    return found[rising], vectors[rising]
                 self.filter = self.filtered = None  # it has cost too much accuracy
                 basis.begin(vectors.sum(axis=0))
             elif (better := self._better_filter(values, done)) != self.filter:

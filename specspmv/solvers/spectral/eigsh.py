@@ -61,7 +61,7 @@ def eigsh(
     >>> values.round(6)
     array([1., 2.])
     """
-    checked, k = arguments.matrix(A, "A"), check_count("k", k, 1)
+    checked, k = arguments.matrix(A, "A", borrow=True), check_count("k", k, 1)
     rows = int(checked.shape[0])
     if k >= rows or mode != "normal" or any(x is not None for x in (M, sigma, Minv, OPinv)):
         if sigma is not None and isinstance(A, Operator):
@@ -82,12 +82,11 @@ def eigsh(
     basis = LanczosBasis(rows, most, dtype, context, np.random.default_rng(rng))
     basis.begin(start)
     values, vectors = EigenSearch(basis, multiply, filtered, k, which, tolerance).run(cycles)
-    order = np.argsort(values)
-    values = values[order].astype(dtype.char.lower())
+    values = values.astype(dtype.char.lower())
     if len(values) < k:
         message = f"only {len(values)} of {k} eigenpairs converged: is A Hermitian, maxiter enough?"
-        raise linalg.ArpackNoConvergence(message, values, vectors[order].T)
-    return (values, vectors[order].T) if return_eigenvectors else _as_scipy_sorts(values, which)
+        raise linalg.ArpackNoConvergence(message, values, vectors.T)
+    return (values, vectors.T) if return_eigenvectors else _as_scipy_sorts(values, which)
 
 
 def _products(

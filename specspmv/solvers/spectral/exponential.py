@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,12 @@ from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers import arguments
-from specspmv.solvers.spectral.hermitian import gershgorin, hermitian_part, tuned_for
+from specspmv.solvers.spectral.hermitian import (
+    gershgorin,
+    hermitian_multiple,
+    real_multiple,
+    tuned_for,
+)
 from specspmv.solvers.spectral.series import ChebyshevSeries, Series, TaylorSeries, evolved
 
 # To say how much tuning is repaid: the multiplies of any series, and Taylor's for each unit of
@@ -56,28 +62,31 @@ def expm_multiply(
     dtype = np.result_type(arguments.element_type(matrix, B, None, None), factor, steps[0])
     dtype = dtype if times is None else np.promote_types(dtype, np.float64)
     dtype = np.result_type(dtype, 1j) if np.iscomplexobj(A) else dtype
-    columns = B.T if B.ndim == 2 else [B]
+    columns, shape = (
+        B.T if B.ndim == 2 else [B],
+        B.shape if times is None else (len(steps), *B.shape),
+    )
+    if not B.size:
+        return np.empty(shape, dtype)
+    series = _series(matrix, factor, traceA, dtype, steps * len(columns))
+    own = np.dtype(dtype.char if B.dtype.kind == "c" else dtype.char.lower())
     result = np.empty((len(steps), len(B), len(columns)), dtype)
-    if result.size:
-        series = _series(matrix, factor, traceA, dtype, steps * len(columns))
-        own = np.dtype(dtype.char if B.dtype.kind == "c" else dtype.char.lower())
-        for column, given in enumerate(columns):
-            x = operands.flat(given, own)  # so that the multiplies stay real while they can
-            for index, step in enumerate(steps):
-                x = evolved(series, x, step)
-                result[index, :, column] = x if dtype.kind == "c" else x.real
-    return result.reshape(B.shape if times is None else (len(steps), *B.shape))
+    for column, given in enumerate(columns):
+        x = operands.flat(given, own)  # so that the multiplies stay real while they can
+        for index, step in enumerate(steps):
+            x = evolved(series, x, step)
+            if times is None and len(columns) == 1 and x.dtype == dtype:
+                return x.reshape(shape)
+            result[index, :, column] = x if dtype.kind == "c" else x.real
+    return result.reshape(shape)
 
 
 def _factored(A: Any) -> tuple[complex, Any]:
-    """A number, and a checked matrix. The real `H` of `-1j * H` is cheaper to check and copy."""
+    """A number, and a checked matrix."""
     if type(A) is _SCALED:
         factor, inner = _factored(A.args[0])
         return factor * operands.scalar(A.args[1], "the factor of A"), inner
-    is_complex = sp.issparse(A) and A.format in ("csr", "csc", "coo") and A.dtype.kind == "c"
-    if is_complex and not A.data.real.any():
-        return 1j, arguments.matrix(A._with_data(A.data.imag, copy=False), "A")
-    return 1.0, arguments.matrix(A, "A")
+    return 1.0, arguments.matrix(A, "A", borrow=True)
 
 
 def _times(start: Any, stop: Any, num: int | None, endpoint: bool | None) -> Array | None:
@@ -99,10 +108,11 @@ def _series(
         return TaylorSeries(A, factor, centre if dtype.kind == "c" else centre.real, dtype)
     given = A._tuned if isinstance(A, Operator) else None
     problem = replace(given.problem) if given else Problem(A, Context.of(None, cache=True))
+    real = functools.cache(lambda: real_multiple(problem))
 
     def as_hermitian() -> tuple[TunedMatrix | None, complex, tuple[float, float]] | None:
         """None in place of a tuned matrix stands for the given one, which keeps this result."""
-        if (part := hermitian_part(problem)) is None:
+        if (part := hermitian_multiple(real())) is None:
             return None
         low, high = gershgorin(part.problem)
         if not -math.inf < low / 2 < high / 2 < math.inf:
@@ -118,6 +128,7 @@ def _series(
         H, turn, bounds = found
         return ChebyshevSeries(H or A._tuned, factor * turn, bounds)
     if given is None:
+        factor, problem = factor * real().factor, real().problem
         low, high = gershgorin(problem)
         reach = np.nan_to_num(abs(np.array(steps) * factor) * (high / 2 - low / 2), posinf=0)
         given = tuned_for(problem, (LEAST_MULTIPLIES + TAYLOR_MULTIPLIES * reach).sum())

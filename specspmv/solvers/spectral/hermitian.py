@@ -2,83 +2,100 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from specspmv.analysis.problem import Problem
-from specspmv.analysis.values import is_symmetric
+from specspmv.analysis.values import is_symmetric, sampled_entries
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Complex, Value
 from specspmv.operator.orientation import with_data
 from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.program.arithmetic import hypot
-from specspmv.runtime.passes import parallel
+from specspmv.runtime.arrays import Array, aligned_empty
+from specspmv.runtime.passes import chunks, parallel
+from specspmv.tuning import payback
 from specspmv.tuning.tuner import Tuner
 
-CHUNK_ROWS = 8192  # that a thread takes at once
 
-
-class HermitianPart(NamedTuple):
-    """The matrix is `factor` times that of `problem`, which is Hermitian."""
+class Multiple(NamedTuple):
+    """A matrix as `factor` times that of `problem`."""
 
     factor: complex
     problem: Problem
 
 
-def hermitian_part(problem: Problem) -> HermitianPart | None:
-    """For a matrix that is exactly Hermitian or skew-Hermitian. It is real if it can be."""
-    data, factor = problem.matrix.data, complex(1)
+def real_multiple(problem: Problem) -> Multiple:
+    """Of a real matrix, if the values are all real or all imaginary; else of the matrix itself."""
+    data = problem.matrix.data
+    if data.dtype.kind == "c":
+        sample, parts = sampled_entries(problem)[2], data.view(data.real.dtype)
+        for factor, kept, other in (1, 0, sample.imag), (1j, 1, sample.real):
+            if not other.any():
+                values, is_mixed = aligned_empty(len(data), parts.dtype), np.zeros(1, np.int64)
+                work = chunks(problem.context, len(data), len(data))
+                _one_part(problem.context, work, parts, kept, values, is_mixed)
+                if not is_mixed[0]:
+                    return Multiple(factor, _with_values(problem, values))
+    return Multiple(1, problem)
 
-    def with_values(values: np.ndarray) -> Problem:
-        return replace(problem, matrix=with_data(problem.matrix, np.ascontiguousarray(values)))
 
-    if data.dtype.kind == "c" and not (data.real.any() and data.imag.any()):
-        factor, problem = (
-            (1, with_values(data.real)) if data.real.any() else (1j, with_values(data.imag))
-        )
+@parallel
+def _one_part(
+    b: Builder, i: Value, parts: Pointer, kept: Value, values: Pointer, is_mixed: Pointer
+) -> None:
+    values[i] = parts[2 * i + kept]
+    with b.when(parts[2 * i + (kept ^ 1)] != 0.0):
+        is_mixed.release(1)
+
+
+def hermitian_multiple(given: Multiple) -> Multiple | None:
+    """The same matrix as a multiple of a Hermitian one, if it is exactly that or skew-Hermitian."""
+    factor, problem = given
     if is_symmetric(problem, True):
-        return HermitianPart(factor, problem)
-    turned = with_values(-1j * problem.matrix.data)
-    return HermitianPart(1j * factor, turned) if is_symmetric(turned, True) else None
+        return given
+    turned = _with_values(problem, -1j * problem.matrix.data)
+    return Multiple(1j * factor, turned) if is_symmetric(turned, True) else None
+
+
+def _with_values(problem: Problem, values: Array) -> Problem:
+    return replace(problem, matrix=with_data(problem.matrix, values))
 
 
 def gershgorin(problem: Problem) -> tuple[float, float]:
     """An interval that holds the real part of every eigenvalue."""
-    A: sp.csr_array = problem.matrix
-    ends = np.empty((2, problem.rows))
-    chunks = -(-problem.rows // CHUNK_ROWS)
-    _discs(problem.context, chunks, A.indptr, A.indices, A.data, problem.rows, *ends)
-    return float(ends[0].min()), float(ends[1].max())
+    A, bounds = problem.matrix, chunks(problem.context, problem.rows, problem.nnz)
+    ends = np.empty((len(bounds) - 1, 2))
+    _discs(problem.context, len(ends), bounds, A.indptr, A.indices, A.data, ends)
+    return float(ends[:, 0].min()), float(ends[:, 1].max())
 
 
 @parallel
-def _discs(
-    b: Builder,
-    chunk: Value,
-    indptr: Pointer,
-    indices: Pointer,
-    data: Pointer,
-    rows: Value,
-    lows: Pointer,
-    highs: Pointer,
-) -> None:
-    with b.loop(chunk * CHUNK_ROWS, ((chunk + 1) * CHUNK_ROWS).minimum(rows)) as row:
-        low, high = b.variable(b.constant(0, "d")), b.variable(b.constant(0, "d"))
+def _discs(b: Builder, chunk: Value, *arrays: Pointer) -> None:
+    bounds, indptr, indices, data, ends = arrays
+    low, high = (b.variable(b.constant(start, "d")) for start in (math.inf, -math.inf))
+    with b.loop(bounds[chunk], bounds[chunk + 1]) as row:
+        centre, radius = (b.variable(b.constant(0, "d")) for _ in range(2))
         with b.loop(indptr[row], indptr[row + 1]) as entry:
             value = data[entry].map(lambda part: part.to("d"))
-            size = hypot(*value.parts) if isinstance(value, Complex) else abs(value)
-            is_diagonal = indices[entry] == row
-            low += is_diagonal.select(value.parts[0], -size)
-            high += is_diagonal.select(value.parts[0], size)
-        lows[row], highs[row] = low.get(), high.get()
+            with b.either(indices[entry] == row) as (on_diagonal, elsewhere):
+                with on_diagonal:
+                    centre.set(value.parts[0])
+                with elsewhere:
+                    radius += hypot(*value.parts) if isinstance(value, Complex) else abs(value)
+        low.set(low.minimum(centre - radius))
+        high.set(high.maximum(centre + radius))
+    ends[2 * chunk], ends[2 * chunk + 1] = low, high
 
 
 def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
     """Tuned as far as so many multiplies repay."""
     tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
-    return TunedMatrix.chosen(problem, tuner, perf_counter())
+    if payback.repays_analysis(problem, calls):
+        return TunedMatrix.chosen(problem, tuner, perf_counter())
+    return TunedMatrix.unchecked(problem, payback.plain(problem))
