@@ -39,13 +39,19 @@ class Stopwatch:
         self.seconds += time.perf_counter() - start
 
 
-def specspmv_solve(job: dict[str, Any], watch: Stopwatch, M: str) -> Solve:
+def specspmv_solve(job: dict[str, Any], watch: Stopwatch, M: str, order: str = "in-turn") -> Solve:
+    """In the `order` "together", it solves for all loads at once, and hands out the columns."""
     import pyamg  # noqa: F401 (as for the peers, imports are not timed)
 
     import specspmv
 
     with watch.running():
         solver = specspmv.Solver(job["A"], M=M, rtol=RTOL, near_nullspace=job.get("modes"))
+    if order == "together":
+        B = np.ascontiguousarray(job["loads"].T)
+        with watch.running():
+            solutions = iter(solver.solve(B).x.T)
+        return lambda b, previous: next(solutions)
     return lambda b, previous: solver.solve(b, previous).x
 
 

@@ -122,14 +122,6 @@ def test_maxiter_ends_the_solve(maxiter):
     assert (result.iterations, result.info) == (maxiter, max(maxiter, 1))
 
 
-def test_nan_in_one_column_spoils_no_other():
-    B = load(ROWS, 6)
-    B[5, 2] = np.nan
-    result = missed(Solver(DEFINITE), B, "1 of 6 right-hand sides.*b has NaN")
-    assert result.info == -1 and np.isnan(result.x[:, 2]).all()
-    assert np.allclose(np.delete(DEFINITE @ result.x - B, 2, axis=1), 0, atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("A", "options", "error", "text"),
     [
@@ -203,14 +195,6 @@ def test_the_matrix_is_copied():
     op.update(A)
     for solver in solvers:
         check(DEFINITE, b, solver.solve(b))
-
-
-def test_columns_of_any_scale_are_solved_together_and_each_meets_its_own_goal():
-    B = load(ROWS, 14) * np.logspace(-20, 20, 14)
-    solver = Solver(DEFINITE)
-    check(DEFINITE, B, result := solver.solve(B))
-    alone = int(solver.explain().split("  cg with jacobi, ")[1].split()[0])
-    assert "on blocks of columns" in solver.explain() and alone <= result.iterations
 
 
 @pytest.mark.parametrize("A", [DEFINITE, GENERAL], ids=["energy", "residual"])

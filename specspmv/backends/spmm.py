@@ -17,6 +17,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
@@ -48,6 +49,13 @@ def many_vectors(problem: Problem, count: int) -> Product:
     shape = problem.rows * count, problem.cols * count
     tiles = layout.tiles and Tiles(layout.tiles.bounds * count)
     return replace(build(problem, plan, layout), shape=shape, tiles=tiles)
+
+
+def in_listing(product: Product, matrix: sp.csr_array, count: int) -> cpu.Matrix:
+    """A matrix for `count` vectors: its `product` for one, and otherwise its own arrays."""
+    if count > 1:
+        product = many_vectors(Problem(matrix, product.context), count)
+    return cpu.Matrix(product, matrix.dtype)
 
 
 def general_cycles(problem: Problem, count: int) -> float:

@@ -32,7 +32,7 @@ class TunedTriangle:
     packed: PackedTriangle
     tuning: Tuning
     tuner: Tuner
-    _pipelines: dict[str, Pipeline] = field(default_factory=dict, init=False)
+    _pipelines: dict[tuple[str, int], Pipeline] = field(default_factory=dict, init=False)
     _programs: dict[tuple[str, int, bool], Executable] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -72,19 +72,19 @@ class TunedTriangle:
         return self.packed.plan
 
     def apply(self, x: Symbol) -> Symbol:
-        """`tuned @ x` in a listing, which solves. It is accurate to the matrix's own precision."""
+        """`tuned @ x` in a listing, which solves for each column, to the matrix's own precision."""
         dtype = promoted(self.triangle.values.dtype.char, x.dtype)
-        if dtype not in self._pipelines:
-            self._pipelines[dtype] = self.packed.pipeline(dtype)
-        return multiply(self._pipelines[dtype], x)
+        vectors = x.columns(self.triangle.rows)
+        if (key := (dtype, vectors)) not in self._pipelines:
+            self._pipelines[key] = self._packed_for(vectors).pipeline(dtype)
+        return multiply(self._pipelines[key], x)
 
     def run(self, dtype: str, vectors: int = 1, in_place: bool = False) -> Executable:
         """`run(b, x)`, or `run(x)` in place, for so many columns, to the precision of `dtype`."""
         if dtype in "dD" and self.triangle.values.dtype.char in "fF":
             return self._in_double.run(dtype, vectors, in_place)
         if (key := (dtype, vectors, in_place)) not in self._programs:
-            packed = self.packed if vectors == 1 else for_many_vectors(self.triangle, vectors)
-            self._programs[key] = packed.executable(dtype, in_place)
+            self._programs[key] = self._packed_for(vectors).executable(dtype, in_place)
         return self._programs[key]
 
     def with_values(self, data: Array) -> TunedTriangle:
@@ -112,6 +112,9 @@ class TunedTriangle:
         yield from (matrix.data, matrix.indices, matrix.indptr)
         yield from (triangle.values, triangle.columns, triangle.starts, *self.packed.arrays())
         yield from (order for order in self.packed.layout.orders if order is not None)
+
+    def _packed_for(self, vectors: int) -> PackedTriangle:
+        return self.packed if vectors == 1 else for_many_vectors(self.triangle, vectors)
 
     @cached_property
     def _in_double(self) -> TunedTriangle:

@@ -74,6 +74,10 @@ class Symbol:
         expression = Operation(name, tuple(operand.expression for operand in operands), dtype)
         return Symbol(self.trace, expression, length, read_at)
 
+    def columns(self, rows: int) -> int:
+        """Of the C-ordered block with so many rows whose memory this vector is."""
+        return self.length // rows if self.length and rows else 1
+
     def astype(self, dtype: str) -> Symbol:
         if (self.dtype in "FD" and dtype not in "FD") or (dtype == TRUTH) != (self.dtype == TRUTH):
             raise ProgramError(f"a value of type {self.dtype!r} cannot become one of {dtype!r}")

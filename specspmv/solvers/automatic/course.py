@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import norm
 
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.system import SYSTEM
 from specspmv.solvers.automatic import direct, policy
 from specspmv.solvers.automatic.direct import DirectSolve
 from specspmv.solvers.automatic.engines import Engines
@@ -37,12 +38,15 @@ class Attempt:
 class Course:
     """The `stage` that the next solve starts on, among those `allowed`.
 
-    `further` solves are expected after that one, and `spent` is the estimated time so far.
+    `further` solves are expected after that one, of which those `waiting` could go in blocks.
+    In turn, they would take the share `novelty` of their iterations. The last solve took so many
+    `iterations` on its stage, and `spent` is the estimated time so far.
     """
 
     def __init__(self, A: SystemMatrix, engines: Engines, journal: Journal) -> None:
         self.A, self.engines, self.journal = A, engines, journal
-        self.further, self.spent = 0.0, 0.0
+        self.further, self.waiting, self.novelty = 0.0, 0, 1.0
+        self.iterations, self.spent = 0, 0.0
 
     def begin(self, survey: MatrixSurvey, allowed: list[Stage], stage: Stage) -> None:
         """For a new matrix."""
@@ -73,6 +77,7 @@ class Course:
             if answer.info == 0:
                 # Where every stage fails, the fault may be b's. Here it was the other stages'.
                 best, self.stage, self._unsuited = answer, stage, self._failed
+                self.iterations = answer.iterations or self.iterations
                 break
             if answer.residual <= best.residual:
                 best = answer
@@ -96,6 +101,19 @@ class Course:
         self.engines.keep_only(self.stage)
         return best._replace(iterations=iterations)
 
+    def columns_together(self, stage: Stage, iterations: float, waiting: int) -> int:
+        """How many of the columns to take at once, if one alone takes so many iterations."""
+        if isinstance(engine := self.engines[stage], DirectSolve):
+            return waiting
+        at, outlook = self._situation(stage), (iterations, self.novelty, waiting)
+        if engine.takes_blocks and policy.repays_block(
+            stage, *outlook, engine.has_taken_blocks, at
+        ):
+            needed = policy.block_vectors(stage) * at.rows * self.A.matrix.dtype.itemsize
+            if needed <= policy.TOGETHER_MEMORY * SYSTEM.memory_bytes():
+                return min(waiting, policy.TOGETHER)
+        return 0
+
     def _run(self, attempt: Attempt, column: Column, x0: Array | None, maxiter: int) -> Answer:
         stage = attempt.stage
         if refusal := self._refusal(stage):
@@ -103,7 +121,7 @@ class Course:
             return Answer(np.zeros_like(column.b), 0, 1, 1.0)
         with self.journal.timing(str(stage)):
             if isinstance(engine := self.engines[stage], DirectSolve):
-                answer = engine.run(self.A.operator, column, max(maxiter, 1))
+                answer = engine.run(self.A.operator, column, x0, max(maxiter, 1))
             else:
                 answer = engine.run(self.A, column, x0, maxiter, partial(self._review, attempt))
                 self._book(attempt, answer)
@@ -175,6 +193,9 @@ class Course:
         mixes = stage == policy.MIXABLE and at.may_mix
         mixes = mixes and (self.A.single is not None or policy.repays_rounding(products, at))
         in_double = policy.MIXED_PRODUCTS * (1 + at.further) if mixes else products
+        iterations = history[-1].iterations + policy.forecast(stage, history, at)
+        if self.waiting and self.columns_together(stage, iterations, self.waiting):
+            in_double *= 1 - self.waiting / (1 + at.further)  # blocks multiply by plain CSR
         if self.A.move_up(in_double, at):
             plan = self.A.operator.plan.method
             self.journal.note(f"moved A to {plan} kernels, for {in_double:,.0f} products")
@@ -209,7 +230,8 @@ class Course:
         A, price = self.A, math.inf if self._direct_price is None else self._direct_price
         facts = A.multiply, A.threads, A.is_packed, A.context.store is not None
         outlook = self.survey.eigenvalue, self.further, price, self.engines.ageing(stage).pace
-        return Situation(A.matrix.shape[0], *facts, *outlook, self._may_mix and A.suits_single)
+        mixes = self._may_mix and A.suits_single
+        return Situation(A.matrix.shape[0], *facts, *outlook, mixes, A.matrix.nnz)
 
     def _price_direct(self) -> None:
         if self._direct_price is None:

@@ -10,6 +10,7 @@ from scipy.linalg import norm
 from scipy.sparse.linalg import splu
 
 from specspmv.operator.operator import Operator
+from specspmv.runtime.arrays import Array
 from specspmv.runtime.system import SYSTEM
 from specspmv.solvers.automatic import policy
 from specspmv.solvers.automatic.iteration import Answer, Column
@@ -59,14 +60,23 @@ class DirectSolve:
     def __repr__(self) -> str:
         return f"<SuperLU factors of {self._dtype}, {self._factors.nnz} nonzeros>"
 
-    def run(self, A: Operator, column: Column, maxiter: int) -> Answer:
-        """Each solve with the factors counts as an iteration."""
+    def solve(self, b: Array) -> Array:
+        """With the factors alone, for one vector or for all columns in one sweep."""
+        with np.errstate(all="ignore"):
+            solve = adapted(self._factors.solve, self._dtype, b.dtype, rounds=False)
+            return np.asarray(solve(b), b.dtype)
+
+    def run(self, A: Operator, column: Column, x0: Array | None, maxiter: int) -> Answer:
+        """Each solve with the factors counts as an iteration. `x0` is used if it beats zero."""
         b, size = column.b, norm(column.b)
-        solve = adapted(self._factors.solve, self._dtype, b.dtype, rounds=False)
         goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
+        if x0 is not None and (left := norm(rest := b - A @ x0, check_finite=False)) < size:
+            x, r, residual = x0.copy(), rest, left
+        if residual <= goal:
+            return Answer(x, 0, 0, residual / size)
         for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
             with np.errstate(all="ignore"):
-                trial = (x + solve(r)).astype(b.dtype)
+                trial = x + self.solve(r)
                 r = b - A @ trial
             if not math.isfinite(left := norm(r, check_finite=False)):
                 return Answer(x, iterations, NOT_FINITE, residual / size)

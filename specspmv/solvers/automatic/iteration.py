@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator
 
-from specspmv.backends import cpu
+from specspmv.backends import spmm
 from specspmv.operator.operands import flat
 from specspmv.operator.operator import Operator
 from specspmv.program.compiler import Lowered
@@ -22,6 +22,7 @@ from specspmv.solvers.automatic.kernels import SystemMatrix
 from specspmv.solvers.automatic.programs import ReviewedForm
 from specspmv.solvers.maps import adapted
 from specspmv.solvers.preconditioners.base import Inverse, Preconditioner
+from specspmv.solvers.restarts import NOT_FINITE
 
 # It is given the iterations, the distance from the goal, and whether A and M still seem definite.
 # It gives the iteration of the next review, or None to stop.
@@ -62,10 +63,8 @@ class Iteration:
         self.method, self.M = method, M
         self._lowered: dict[ReviewedForm, Lowered] = {}
         self._inverse: Inverse | None = None
-
-    @property
-    def is_elementwise(self) -> bool:
-        return self.M is None or isinstance(self.M, np.ndarray)
+        self.takes_blocks = isinstance(M, np.ndarray | Preconditioner | None)
+        self.has_taken_blocks = False
 
     def run(
         self, A: SystemMatrix, column: Column, x0: Array | None, maxiter: int, review: Review
@@ -106,7 +105,8 @@ class Iteration:
         diagonal, tuned, x = b, A.tuned, np.empty_like(b)
         functions: dict[str, Any] = {"callback": column.callback}
         if form.preconditioner == "diagonal":
-            diagonal = flat(self.M, b.dtype)
+            diagonal, columns = flat(self.M, b.dtype), len(b) // len(self.M)
+            diagonal = diagonal if columns == 1 else np.repeat(diagonal, columns)
         elif form.preconditioner == "python":
             M = self.M
             if not isinstance(M, LinearOperator):  # a function, which takes the solve's type
@@ -143,40 +143,23 @@ class Iteration:
         return Answer(x, iterations, info, math.inf if math.isnan(residual) else residual)
 
     def run_together(self, A: SystemMatrix, B: Array, X0: Array | None, maxiter: int) -> Answer:
-        """Reduce the Frobenius norm of `B - A X` to one, with M elementwise.
+        """Reduce the Frobenius norm of `B - A X` to one, with no reviews.
 
         This is the global form of the method: the rows of X, end to end, are its one vector, so
-        each product reads the matrix once for all the columns.
+        A and M are read once for all the columns. If that does not converge, it is not tried again.
         """
-        b, count, tuned = B.ravel(), B.shape[1], A.tuned
-        form, x, outcome = self._plain_form(b), np.empty_like(b), np.empty(3)
-        diagonal = b if self.M is None else np.repeat(flat(self.M, b.dtype), count)
-
-        def linked() -> Executable:
-            product = cpu.Matrix(tuned.product_for(count), A.matrix.dtype)
-            lowered = programs.remembered(form)
-            return Executable(lowered, tuned.context, matrices={"A": product.pipeline})
-
-        run, never = tuned.compiled(form, linked), np.full(1, np.inf)
-        vectors = b, b if X0 is None else X0.ravel(), x, diagonal, outcome, never
-        if not run(*vectors, 0.0, 1.0, maxiter, X0 is not None, False):
-            raise RuntimeError("the operands changed during the call")
-        return Answer(x.reshape(B.shape), int(outcome[1]), int(outcome[0]), float(outcome[2]))
+        x0 = None if X0 is None else X0.ravel()
+        answer = self.run(A, Column(B.ravel(), 0.0, 1.0), x0, maxiter, lambda *_: maxiter + 1)
+        self.takes_blocks, self.has_taken_blocks = answer.info in (0, NOT_FINITE), True
+        return answer._replace(x=answer.x.reshape(B.shape))
 
     def _form(self, A: SystemMatrix, column: Column) -> ReviewedForm:
-        form = self._plain_form(column.b)
-        is_mixed = (
-            A.single
-            and (self.method, form.preconditioner) == ("cg", "diagonal")
-            and may_mix(column)
-        )
-        return form._replace(method="mixed cg") if is_mixed else form
-
-    def _plain_form(self, b: Array) -> ReviewedForm:
         kind = "kernels" if isinstance(self.M, Operator | Preconditioner) else "python"
-        if self.is_elementwise:
+        if isinstance(self.M, np.ndarray | None):
             kind = "none" if self.M is None else "diagonal"
-        return ReviewedForm(self.method, b.dtype.char, len(b), kind)
+        is_mixed = A.single and (self.method, kind) == ("cg", "diagonal") and may_mix(column)
+        method = "mixed cg" if is_mixed else self.method
+        return ReviewedForm(method, column.b.dtype.char, len(column.b), kind)
 
     def _executable(self, A: SystemMatrix, form: ReviewedForm) -> Executable:
         tuned, inverse, single = A.tuned, None, A.single if form.method == "mixed cg" else None
@@ -189,8 +172,9 @@ class Iteration:
             if form not in self._lowered:
                 made = programs.lowered(form, inverse) if inverse else programs.remembered(form)
                 self._lowered[form] = made
-            matrices = {"A": tuned.in_listing.pipeline}
-            matrices |= {"single": single.kernels.pipeline} if single else {}
+            columns = form.rows // A.matrix.shape[0]
+            matrices = {"A": spmm.in_listing(tuned.product, A.matrix, columns).pipeline}
+            matrices |= {"single": single.kernels(columns).pipeline} if single else {}
             return Executable(self._lowered[form], tuned.context, matrices=matrices)
 
         return tuned.compiled(form, linked, owner=inverse or single)

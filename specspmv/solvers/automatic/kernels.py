@@ -84,8 +84,9 @@ class SystemMatrix:
     def round_to_single(self) -> None:
         """Make the copy that `mixed` iterates on."""
         dtype = np.dtype(SINGLE[self.matrix.dtype.char])
-        if self.is_packed and (rounded := self.tuned.product.rounded(dtype)):
-            self.single = LevelMatrix(rounded, dtype)
+        packed = LevelMatrix(self.tuned.product, self.matrix)
+        if self.is_packed and (rounded := packed.rounded(dtype)):
+            self.single = rounded
         else:
             data = aligned_copy(self.matrix.data, dtype)
             self.single = prepared(self.context, with_data(self.matrix, data))

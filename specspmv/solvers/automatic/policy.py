@@ -73,7 +73,15 @@ DIRECT_SURVEY = 1000  # multiplies spent before the ordering that prices a direc
 DIRECT_SECONDS, DIRECT_ENTRY_SECONDS, DIRECT_FLOP_SECONDS = 0.002, 2e-8, 2e-10
 DIRECT_MEMORY = 0.5  # the share of the machine's that the factors may take
 
-TOGETHER, LEAST_TOGETHER = 8, 4  # columns in a block, and the fewest worth padding to one
+TOGETHER = 8  # columns in a block
+# What a column in a block pays, beside one alone: for the matrices, which are read once but as
+# plain CSR; for the vectors, which fit the caches less well; and in iterations, by waiting.
+TOGETHER_MATRICES, TOGETHER_VECTORS, TOGETHER_ITERATIONS = 0.3, 1.1, 1.1
+# The vectors of a multiply, and those of `PASSES`, are as many bytes as so many entries in a row.
+PRODUCT_ENTRIES, PASS_ENTRIES = 2, 20
+TOGETHER_OUTLAY = Outlay(0.02, 10, 0.2e-6, 1.0)  # linking the program, and mapping its vectors
+TOGETHER_HANDLING = 6  # multiplies to move a column into a block and out, and to check it
+TOGETHER_WORKSPACE, TOGETHER_MEMORY = 16, 0.25  # blocks beside a basis, and their share of memory
 TOGETHER_PATIENCE = 3  # a block gets so many times the iterations that one column took
 
 # Earlier solutions: the most, how many outlive a full basis or an update, and the bytes for all.
@@ -132,6 +140,7 @@ class Situation(NamedTuple):
     direct: float
     pace: float = 0.0
     may_mix: bool = False
+    nnz: int = 0
 
 
 class Progress(NamedTuple):
@@ -259,6 +268,28 @@ def repays_packing(products: float, at: Situation) -> bool:
 def repays_rounding(products: float, at: Situation) -> bool:
     plain, mixed = (iteration_seconds(MIXABLE, at._replace(may_mix=b)) for b in (False, True))
     return products * (plain - mixed) > _seconds(ROUNDING_OUTLAY, at)
+
+
+def repays_block(
+    stage: Stage, iterations: float, novelty: float, waiting: int, is_set_up: bool, at: Situation
+) -> bool:
+    """Whether the next of the `waiting` columns are quicker in a block than in turn.
+
+    One alone takes so many `iterations`, or the share `novelty` of them after those before it.
+    """
+    multiplies = 1 + APPLICATION[stage.preconditioner]
+    matrices = multiplies * at.nnz
+    vectors = (multiplies * PRODUCT_ENTRIES + PASSES[stage.method] * PASS_ENTRIES) * at.rows
+    share = (TOGETHER_MATRICES * matrices + TOGETHER_VECTORS * vectors) / (matrices + vectors)
+    alone = iterations * iteration_seconds(stage, at._replace(is_packed=True))
+    together = TOGETHER_ITERATIONS * share * alone * TOGETHER / min(waiting, TOGETHER)
+    saved = novelty * alone - MARGIN * together - TOGETHER_HANDLING * at.multiply
+    return saved * max(waiting, at.further) > (0 if is_set_up else _seconds(TOGETHER_OUTLAY, at))
+
+
+def block_vectors(stage: Stage) -> int:
+    """The memory that solving for a block takes, in single vectors."""
+    return TOGETHER * (TOGETHER_WORKSPACE + RESTART * (stage.method == "gmres"))
 
 
 def tuning_budget(products: float, at: Situation) -> float:

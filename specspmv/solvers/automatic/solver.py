@@ -6,7 +6,7 @@ import importlib.util
 import math
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from specspmv.runtime.counts import check_count
 from specspmv.runtime.forks import watch_forks
 from specspmv.solvers import arguments
 from specspmv.solvers.automatic import policy
-from specspmv.solvers.automatic.blocks import solved_together
+from specspmv.solvers.automatic.blocks import Start, novelty, solved_together
 from specspmv.solvers.automatic.course import Course
 from specspmv.solvers.automatic.engines import Engines
 from specspmv.solvers.automatic.guesses import EarlierSolutions
@@ -219,26 +219,26 @@ class Solver:
         B = b.reshape(len(b), -1)
         X0, count = None if x0 is None else x0.reshape(B.shape), B.shape[1]
         answers: list[Answer] = []
-        starts: list[Array] = []
-        tolerances, longest, done = (self._rtol, self._atol), 0, 0
+        starts: Iterator[Start] = iter(())
+        course, tolerances, longest = self._course, (self._rtol, self._atol), 0
+        course.novelty = novelty(B, self._rtol) if count > 2 else 1.0
         for j in range(count):
-            if longest and not (starts or callback) and count - j >= policy.LEAST_TOGETHER:
-                block = slice(j, j + policy.TOGETHER)
+            if (start := next(starts, None)) is None and longest and not callback:
                 limit = min(policy.TOGETHER_PATIENCE * longest, self._maxiter or MOST_ITERATIONS)
-                given = B[:, block], None if X0 is None else X0[:, block]
-                starts, done = solved_together(self._course, *given, dtype, tolerances, limit)
+                given = B[:, j:], None if X0 is None else X0[:, j:]
+                starts = solved_together(course, *given, dtype, tolerances, limit)
+                start = next(starts, None)
             column = Column(flat(B[:, j], dtype), *tolerances, callback)
-            if starts:
-                answer = self._solve_one(column, starts.pop(0), done, count - j - 1)
-            else:
-                guess = None if X0 is None else flat(X0[:, j], dtype)
-                answer = self._solve_one(column, guess, 0, count - j - 1)
+            guess = None if X0 is None else flat(X0[:, j], dtype)
+            answer = self._solve_one(column, guess, start, count - j - 1)
             longest = 0 if answer.info else max(longest, answer.iterations)
             answers.append(answer)
         return answers
 
-    def _solve_one(self, column: Column, x0: Array | None, done: int, waiting: int) -> Answer:
-        """`done` iterations have gone into `x0`, and so many more columns are `waiting`."""
+    def _solve_one(
+        self, column: Column, x0: Array | None, start: Start | None, waiting: int
+    ) -> Answer:
+        """A `start` takes the place of `x0`. So many more columns are `waiting`."""
         b, course, journal = column.b, self._course, self._journal
         for name, given in (("b", b), ("x0", x0)):
             if given is not None and not np.isfinite(given).all():
@@ -248,6 +248,8 @@ class Solver:
         if not b.any():
             return Answer(np.zeros_like(b), 0, 0, 0.0)
         course.further = max(waiting, journal.solves, self._cached.solves - journal.solves - 1)
+        course.waiting = 0 if column.callback else waiting
+        x0, done = start or (x0, 0)
         if earlier := None if done else self._earlier_like(b):
             with journal.timing("guesses from earlier solutions"):
                 x0 = earlier.guess(self._A.operator, b, x0)

@@ -28,10 +28,28 @@ class Inverse(Protocol):
     def context(self) -> Context: ...
 
     def apply(self, x: Symbol) -> Symbol:
-        """Add the steps that map a vector of any of the four types. The result may be wider."""
+        """Add the steps that map a vector of any of the four types. The result may be wider.
+
+        A vector that is several times too long is a C-ordered block, and each column is mapped.
+        """
 
     def arrays(self) -> Iterator[Array]:
         """All that it holds."""
+
+
+class RowFactors:
+    """A factor for each row, which is repeated across the columns of a block."""
+
+    def __init__(self, factors: Array) -> None:
+        self._factors, self._by_columns = factors, {1: factors}
+
+    def like(self, x: Symbol) -> Symbol:
+        if (count := x.columns(len(self._factors))) not in self._by_columns:
+            self._by_columns[count] = np.repeat(self._factors, count)
+        return Namespace(x.trace).given(self._by_columns[count])
+
+    def arrays(self) -> list[Array]:
+        return list(self._by_columns.values())
 
 
 class Preconditioner(LinearOperator):

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from specspmv.analysis.problem import Problem
-from specspmv.backends import cpu
+from specspmv.backends import spmm
 from specspmv.backends.product import Product
 from specspmv.operator.operator import Operator
 from specspmv.operator.orientation import ADJOINT
@@ -29,7 +29,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.counts import check_count
 from specspmv.solvers.preconditioners import inputs
-from specspmv.solvers.preconditioners.base import Preconditioner
+from specspmv.solvers.preconditioners.base import Preconditioner, RowFactors
 from specspmv.solvers.preconditioners.spectrum import extreme_eigenvalues
 from specspmv.tuning.tuner import Tuner
 
@@ -45,7 +45,7 @@ class JacobiPolynomial:
 
     matrix: sp.csr_array
     product: Product
-    reciprocals: Array
+    reciprocals: RowFactors
     bounds: tuple[float, float]
     degree: int
 
@@ -54,9 +54,10 @@ class JacobiPolynomial:
         return self.product.context
 
     def apply(self, x: Symbol) -> Symbol:
-        A, v = cpu.Matrix(self.product, self.matrix.dtype), Namespace(x.trace)
+        A = spmm.in_listing(self.product, self.matrix, x.columns(self.matrix.shape[0]))
         x = x.astype(promoted(x.dtype, self.matrix.dtype.char))
-        x, scaling = Symbol.of(x.trace, x.stored()), v.given(self.reciprocals)
+        x, scaling = Symbol.of(x.trace, x.stored()), self.reciprocals.like(x)
+        v = Namespace(x.trace)
         low, high = self.bounds
         centre, radius = (high + low) / 2, (high - low) / 2
         v.even, ratio = (1 / centre) * scaling * x, radius / centre
@@ -72,8 +73,8 @@ class JacobiPolynomial:
         return getattr(v, last)
 
     def arrays(self) -> Iterator[Array]:
-        yield from (self.matrix.data, self.matrix.indices, self.matrix.indptr, self.reciprocals)
-        yield from self.product.arrays()
+        yield from (self.matrix.data, self.matrix.indices, self.matrix.indptr)
+        yield from (*self.reciprocals.arrays(), *self.product.arrays())
 
 
 class ChebyshevPreconditioner(Preconditioner):
@@ -115,7 +116,9 @@ class ChebyshevPreconditioner(Preconditioner):
         self._own, high = None if shared else tuned, MARGIN * greatest
         bounds = max(least, high / (WIDTH * (self._degree + 1) ** 2)), high
         matrix = tuned.problem.matrix
-        return JacobiPolynomial(matrix, tuned.product, 1 / diagonal, bounds, self._degree)
+        return JacobiPolynomial(
+            matrix, tuned.product, RowFactors(1 / diagonal), bounds, self._degree
+        )
 
     def _tuned(self, matrix: sp.csr_array) -> TunedMatrix:
         if self._own and inputs.is_like(matrix, self._own.problem.matrix):
@@ -124,7 +127,7 @@ class ChebyshevPreconditioner(Preconditioner):
 
     def _make_adjoint(self) -> JacobiPolynomial:
         matrix = ADJOINT.of(self._inverse.matrix)
-        product, reciprocals = self._tuned(matrix).product, self._inverse.reciprocals.conj()
+        product, reciprocals = self._tuned(matrix).product, RowFactors(1 / matrix.diagonal())
         return replace(self._inverse, matrix=matrix, product=product, reciprocals=reciprocals)
 
 

@@ -8,13 +8,14 @@ import numpy as np
 from llvmlite import ir
 
 from specspmv.ir.algebra import Algebra
-from specspmv.program.language import Namespace, multiply
+from specspmv.program.language import multiply
 from specspmv.program.symbols import Symbol
 from specspmv.runtime import jit
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.target import Target
 from specspmv.runtime.tasks import CHUNK_CYCLES, TILE_ROWS, KernelFunction, Phase, Pipeline, Task
+from specspmv.solvers.preconditioners.base import RowFactors
 from specspmv.solvers.preconditioners.ordering import inverted
 
 ELEMENT_CYCLES = 2.0
@@ -24,8 +25,12 @@ X, Y, SOURCES, SCALES = 0, 1, 5, 6
 
 @dataclass(frozen=True)
 class GatherKernel:
-    """`y[i] = scales[i] * x[sources[i]]`, for arrays of these types. There may be no scales."""
+    """`y[i] = scales[i] * x[sources[i]]`, for arrays of these types. There may be no scales.
 
+    A row of `x` or `y` has so many `columns`.
+    """
+
+    columns: int
     dtype: str
     index_dtype: str
     scale_dtype: str | None = None
@@ -37,8 +42,10 @@ class GatherKernel:
         sources = function.operand(SOURCES, self.index_dtype)
         scales = function.operand(SCALES, self.scale_dtype) if self.scale_dtype else None
         with function.b.loop(function.first, function.last) as i:
-            found = x[sources[i]]
-            y[i] = found if scales is None else algebra.multiply(algebra.widen(scales[i]), found)
+            found = (x + sources[i] * self.columns).load(self.columns)
+            if scales is not None:
+                found = algebra.multiply(algebra.widen(scales[i]), found)
+            (y + i * self.columns).store(found)
         function.b.ret()
 
 
@@ -52,13 +59,14 @@ class ScaledPermutation:
 
     def apply(self, x: Symbol) -> Symbol:
         if self.sources is None:
-            return x if self.scales is None else Namespace(x.trace).given(self.scales) * x
-        count, arrays = len(self.sources), self.arrays()
-        bounds = np.append(np.arange(0, count, TILE_ROWS), count)
-        code = jit.load(GatherKernel(x.dtype, *(a.dtype.str for a in arrays)), self.context)
-        threads = max(1, min(self.context.threads, int(count * ELEMENT_CYCLES / CHUNK_CYCLES)))
-        phase = Phase([Task(code, arrays, bounds)], np.diff(bounds) * ELEMENT_CYCLES, threads)
-        return multiply(Pipeline([phase], (count, count), x.dtype, rows=bounds), x)
+            return x if self.scales is None else RowFactors(self.scales).like(x) * x
+        rows, arrays = len(self.sources), self.arrays()
+        columns, bounds = x.columns(rows), np.append(np.arange(0, rows, TILE_ROWS), rows)
+        kernel = GatherKernel(columns, x.dtype, *(array.dtype.str for array in arrays))
+        length, costs = rows * columns, np.diff(bounds) * (columns * ELEMENT_CYCLES)
+        threads = max(1, min(self.context.threads, int(costs.sum() / CHUNK_CYCLES)))
+        phase = Phase([Task(jit.load(kernel, self.context), arrays, bounds)], costs, threads)
+        return multiply(Pipeline([phase], (length, length), x.dtype, rows=bounds * columns), x)
 
     def adjoint(self) -> ScaledPermutation:
         sources = None if self.sources is None else inverted(self.sources)

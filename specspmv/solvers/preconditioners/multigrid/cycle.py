@@ -8,24 +8,25 @@ x = sweeps from x               each is x + N @ (b - A @ x), in the phase of its
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from specspmv import methods
 from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
-from specspmv.backends import cpu
+from specspmv.backends import cpu, spmm
 from specspmv.backends.product import Product, build, pack
 from specspmv.formats import shared_columns
+from specspmv.operator.orientation import with_data
 from specspmv.plan import Plan
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol, binade, maximum, minimum, norm, promoted
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
-from specspmv.runtime.lazy import cached_property
 from specspmv.solvers.preconditioners.base import Inverse, Preconditioner
 from specspmv.solvers.preconditioners.inputs import ASYMMETRY
 from specspmv.tuning import payback
@@ -52,22 +53,51 @@ class StoredMap(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class LevelMatrix:
-    """`factor` times a product, whose values are of `dtype`."""
+    """`factor` times a matrix. One vector goes to its `product`, and a block to the CSR itself.
+
+    A product that is `rounded_to` another type has the factor in its values.
+    """
 
     product: Product
-    dtype: np.dtype
+    matrix: sp.csr_array
     factor: float = 1.0
+    rounded_to: np.dtype | None = None
+    _kernels: dict[int, cpu.Matrix] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def kernels(self) -> cpu.Matrix:
-        return cpu.Matrix(self.product, self.dtype)
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.matrix.dtype if self.rounded_to is None else self.rounded_to)
+
+    def rounded(self, dtype: DTypeLike) -> LevelMatrix | None:
+        """A copy in another type on the same indices, if the product's values allow one."""
+        if (product := self.product.rounded(dtype, self.factor)) is None:
+            return None
+        return LevelMatrix(product, self.matrix, self.factor, np.dtype(dtype))
+
+    def kernels(self, columns: int) -> cpu.Matrix:
+        if columns not in self._kernels:
+            self._kernels[columns] = (
+                cpu.Matrix(self.product, self.dtype)
+                if columns == 1
+                else spmm.in_listing(self.product, self._csr, columns)
+            )
+        return self._kernels[columns]
 
     def apply(self, x: Symbol) -> Symbol:
-        y = self.kernels.apply(x)
-        return y if self.factor == 1 else self.factor * y
+        y = self.kernels(x.columns(self.matrix.shape[1])).apply(x)
+        return y if self.factor == 1 or self.rounded_to is not None else self.factor * y
 
     def arrays(self) -> Iterator[Array]:
-        return self.product.arrays()
+        yield from (self.matrix.data, self.matrix.indices, self.matrix.indptr)
+        yield from self.product.arrays()
+
+    @property
+    def _csr(self) -> sp.csr_array:
+        """With the values of the product."""
+        if self.rounded_to is None:
+            return self.matrix
+        data = aligned_empty(self.matrix.nnz, self.rounded_to)
+        return with_data(self.matrix, np.multiply(self.matrix.data, self.factor, out=data))
 
 
 def packed_plan(problem: Problem, threads: int) -> Plan:
@@ -88,7 +118,7 @@ def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -
     else:
         plan = plan.replace(threads=plain.threads) if plan else packed_plan(problem, plain.threads)
     plan = methods.named(plan.method).complete(plan)
-    return LevelMatrix(build(problem, plan, pack(problem, plan)), matrix.dtype)
+    return LevelMatrix(build(problem, plan, pack(problem, plan)), matrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +190,7 @@ class Cycle:
                 target = x.stored()
                 # As data, or a solver's control flow would set it once for each level.
                 one = Namespace(x.trace).given(1)
-                P.kernels.update(x, correction, one, one)
+                P.kernels(x.columns(level.rows)).update(x, correction, one, one)
                 x = Symbol.of(x.trace, target)
         x = level.smoothed(level.after, b, x)
         assert x is not None

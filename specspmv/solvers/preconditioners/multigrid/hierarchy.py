@@ -90,7 +90,7 @@ class Setup:
             nonzero_diagonal(matrix, "amg")  # which names the row
         sizes = abs(sums.diagonal)
         scale = math.ldexp(1.0, -max(math.frexp(sizes.max())[1], -1000))
-        finest = None if tuned is None else LevelMatrix(tuned, matrix.dtype, scale)
+        finest = None if tuned is None else LevelMatrix(tuned, matrix, scale)
         pending = scale
         if not 1 / SQUARABLE < scale < SQUARABLE:
             A, pending, finest = replace(A, data=A.data * scale), 1.0, None
@@ -159,9 +159,8 @@ class Descent:
         """The caller's kernels, a rounded copy of them, or new ones for its sorted rows."""
         if tuned and self._is_reused(tuned, A):
             return tuned
-        rounded = tuned and _is_lean(tuned, A) and tuned.product.rounded(self.dtype, self.scale)
-        if rounded:
-            return LevelMatrix(rounded, np.dtype(self.dtype))
+        if tuned and _is_lean(tuned, A) and (rounded := tuned.rounded(self.dtype)):
+            return rounded
         if A.block != (1, 1):
             return self._kernels(A, self.scale)
         return prepared(self.context, to_csr(self.context, A, self.dtype, self.scale))

@@ -18,6 +18,7 @@ from specspmv.program.symbols import Symbol
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
+from specspmv.solvers.preconditioners.base import RowFactors
 from specspmv.solvers.preconditioners.multigrid.cycle import (
     LevelMatrix,
     StoredMap,
@@ -95,7 +96,7 @@ class Relaxations:
         if blocks is None:
             diagonal = self.matrix.diagonal()
             factors = np.divide(omega, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
-            return JacobiSweep(1.0, factors), sp.diags_array(factors, format="csr")
+            return JacobiSweep(1.0, RowFactors(factors)), sp.diags_array(factors, format="csr")
         nodes = np.arange(len(blocks) + 1)
         matrix = canonical(sp.bsr_array((omega * blocks, nodes[:-1], nodes)), self.matrix.dtype)
         return prepared(self.context, matrix), matrix

@@ -14,11 +14,11 @@ import numpy as np
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
-from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import parallel
+from specspmv.solvers.preconditioners.base import RowFactors
 from specspmv.solvers.preconditioners.multigrid.block_rows import (
     BlockRows,
     magnitude,
@@ -32,20 +32,21 @@ class JacobiSweep:
     """Multiplication by `weight * factors`, within the pass that has the residual."""
 
     weight: complex
-    factors: Array
+    factors: RowFactors
 
     def apply(self, x: Symbol) -> Symbol:
-        return self.weight * Namespace(x.trace).given(self.factors) * x
+        return self.weight * self.factors.like(x) * x
 
     def arrays(self) -> list[Array]:
-        return [self.factors]
+        return self.factors.arrays()
 
 
 def chebyshev_sweeps(factors: Array, degree: int, lowest: float) -> tuple[JacobiSweep, ...]:
     """Sweeps that damp the eigenvalues of `diag(factors) @ A` from `lowest` to one."""
     angles = np.pi * (np.arange(degree) + 0.5) / degree
     roots = (1 + lowest) / 2 + (1 - lowest) / 2 * np.cos(angles)
-    return tuple(JacobiSweep(float(1 / root), factors) for root in roots)
+    shared = RowFactors(factors)
+    return tuple(JacobiSweep(float(1 / root), shared) for root in roots)
 
 
 class RowSums(NamedTuple):
