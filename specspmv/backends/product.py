@@ -93,7 +93,7 @@ class Product:
     def arrays(self) -> Iterator[Array]:
         return (array for group in self.phases for part in group for array in part.flat)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays())
 
