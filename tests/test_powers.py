@@ -23,6 +23,7 @@ from specspmv.operator.powers.levels import Levels
 from specspmv.operator.powers.schedules import BLOCKED
 from specspmv.runtime.context import Context
 from specspmv.runtime.tasks import balanced
+from specspmv.solvers import gmres
 
 BOUNDS = -1.25, 1.5
 DIAMONDS, WAVES = Plan("diamonds", depth=4), Plan("waves", depth=4)
@@ -203,6 +204,66 @@ def test_rivals_are_timed_once(force, monkeypatch):
     assert len(chosen(op)) == 1
     monkeypatch.delattr(blocking, "timing")
     assert_array_equal(op.powers(x, 13), repeated(op, x, 13))
+
+
+@pytest.fixture
+def depths(monkeypatch):
+    """Of the passes that have been put in a blocked order."""
+    seen, reordered = [], blocking.reordered
+
+    def spy(steps, schedule):
+        seen.append(len(steps))
+        return reordered(steps, schedule)
+
+    monkeypatch.setattr(blocking, "reordered", spy)
+    return seen
+
+
+def two_cycles(A, dtype="d", **options):
+    return gmres(A, vector(A.shape[0], dtype), rtol=0, restart=30, maxiter=2, steps=5, **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "dtype", "jacobi"),
+    [
+        ("grid", "diagonal", "d", False),
+        ("grid", "symmetric", "f", True),
+        ("mesh", "hybrid", "D", True),
+        ("ring", "csr", "F", False),
+        ("upper", "csr", "d", True),
+    ],
+)
+@pytest.mark.thinned(method=["diagonal"])
+def test_gmres_has_the_same_bits_on_every_blocking(name, method, dtype, jacobi, force, depths):
+    A = matrix(name, dtype.lower())
+    op, M = tuned(A, method), sp.diags_array(2 + A.diagonal()) if jacobi else None
+    expected = two_cycles(force(op, SINGLE), dtype, M=M)
+    assert_array_equal(two_cycles(force(op, WAVES, DIAMONDS), dtype, M=M), expected)
+    assert (depths, chosen(op)) == ([2, 3], set())  # diamonds, with nothing timed
+    force(op, Plan("waves", depth=8)).powers(vector(A.shape[0], dtype), 8)
+    assert_array_equal(two_cycles(op, dtype, M=M), expected)
+    assert depths == [2, 3, 8, 5]
+
+
+def test_blocked_gmres_follows_an_update_and_takes_a_plain_matrix(force, depths, full):
+    op = force(tuned(A := matrix("grid"), values="changing"), DIAMONDS)
+    before = two_cycles(op)
+    op.update(A / 2)
+    assert_array_equal(two_cycles(op), 2 * before)
+    assert depths == [2, 3]
+    np.testing.assert_allclose(two_cycles(A), before, atol=1e-8 * abs(before).max())
+    assert depths[2:4] == [2, 3]
+
+
+def test_gmres_takes_single_steps_between_those_of_a_preconditioner(force, depths, full):
+    op = force(tuned(matrix("grid")), DIAMONDS)
+    two_cycles(op, M=op)
+    assert depths == []
+
+
+def test_every_pass_of_a_series_is_blocked(force, depths):
+    force(tuned(matrix("grid")), DIAMONDS).chebyshev(vector(12), vector(61 * 23), BOUNDS)
+    assert depths == [3, 4]
 
 
 def test_small_matrices_are_not_timed():

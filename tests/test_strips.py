@@ -1,6 +1,8 @@
 """Strips: the same bits on finer tiles, a valid order, and less traffic in a model of a cache."""
 
 from collections import OrderedDict
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.operator.powers import blocking, grid, schedules
 from specspmv.operator.powers.grid import TiledGrid
 from specspmv.runtime.context import Context
+from specspmv.solvers import gmres
 
 BOUNDS = -1, 30
 
@@ -152,3 +155,14 @@ def test_the_strips_on_offer_halve_the_traffic_of_a_cache_that_holds_one_plane(m
         jobs = schedules.strips(found, np.ones(tiles), 1, plan["depth"], plan["count"])
         order = zip(jobs.step.tolist(), jobs.tile.tolist(), strict=True)
         assert traffic(found, order, matrix_bytes, capacity) / plan["depth"] < single / 2
+
+
+def test_gmres_has_the_same_bits_on_the_strips_that_powers_chose(monkeypatch, full):
+    op = tuned(gallery.diffusion(45, 19, 21), "diagonal", 2, symmetric=True)
+    b = np.random.default_rng(0).random(op.shape[0])
+    solve = partial(gmres, op, b, rtol=0, restart=30, maxiter=2, steps=5)
+    expected = solve()[0]
+    force(op, monkeypatch, Plan("strips", depth=4, count=3)).powers(b, 8)
+    monkeypatch.setattr(blocking, "strips", spy := Mock(wraps=blocking.strips))
+    assert_array_equal(solve()[0], expected)
+    assert spy.call_count == 2

@@ -12,7 +12,7 @@ import numpy as np
 from specspmv.program.compiler import Lowered
 from specspmv.program.control import OUT_OF_BOUNDS, SLICE_ENDED
 from specspmv.program.language import Program
-from specspmv.program.linker import Linker, Matrices, Reorder
+from specspmv.program.linker import Blocking, Linker, Matrices
 from specspmv.program.steps import Call
 from specspmv.program.workspace import Blueprint, Workspace, memory_map
 from specspmv.runtime import jit, numa, pool
@@ -29,20 +29,20 @@ Functions = Mapping[str, Callable[..., Any]]
 class Executable:
     """A compiled program. Threads may share it: each run has a workspace to itself.
 
-    `reorder` may change the order of the jobs in each segment, and `matrices` has the kernels
-    of those that the program only names.
+    `blocking` changes the order of the jobs in segments of matrix powers, and `matrices` has the
+    kernels of those that the program only names.
     """
 
     def __init__(
         self,
         program: Program | Lowered,
         context: Context,
-        reorder: Reorder | None = None,
+        blocking: Blocking | None = None,
         matrices: Matrices | None = None,
     ) -> None:
         lowered = program if isinstance(program, Lowered) else Lowered(program)
         linker = Linker(lowered, context, matrices or {})
-        segments = np.array([linker.segment(s, reorder) for s in lowered.segments], pool.SEGMENT)
+        segments = np.array([linker.segment(s, blocking) for s in lowered.segments], pool.SEGMENT)
         self._calls = lowered.calls
         self._blueprint = Blueprint(
             code=jit.load_for_host(lowered.control, context),

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from specspmv.program.steps import (
+    Assign,
     Multiply,
     Project,
     Reduce,
@@ -47,6 +48,13 @@ class Group:
         if isinstance(step, Project):  # the ledger has room for one span
             return all(s.span == step.span for s in self.steps if isinstance(s, Project))
         return True
+
+
+def are_powers(groups: Sequence[Group]) -> bool:
+    """Whether they are several multiplies in a row, with nothing but assignments behind each."""
+    return len(groups) > 1 and all(
+        group.multiply and all(isinstance(step, Assign) for step in group.steps) for group in groups
+    )
 
 
 def fused(segment: Sequence[VectorStep], lengths: dict[Variable, int]) -> list[Group]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specspmv.program.compiler import Lowered
-from specspmv.program.fusion import Group
+from specspmv.program.fusion import Group, are_powers
 from specspmv.program.ledger import CELL, Totals, columns
 from specspmv.program.steps import Multiply, Unbound, numbered
 from specspmv.program.tiling import Tiling, pass_cycles, tiling
@@ -28,6 +28,13 @@ from specspmv.runtime.tasks import Jobs, Phase, Pipeline, Task, jobs_by_tile
 Reorder = Callable[[list[Jobs]], list[Jobs]]
 # Each named matrix's kernels, for a type of vector.
 Matrices = Mapping[str, Callable[[str], Pipeline]]
+
+
+class Blocking(NamedTuple):
+    """For the segments that `are_powers`: their order, and named matrices on the tiles of that."""
+
+    reorder: Reorder
+    matrices: Matrices
 
 
 class Scratch(NamedTuple):
@@ -54,10 +61,23 @@ class Linker:
             for length in {group.length for group in groups if group.steps}
         }
 
-    def segment(self, groups: Sequence[Group], reorder: Reorder | None) -> tuple[int, int, int]:
+    def segment(self, groups: Sequence[Group], blocking: Blocking | None) -> tuple[int, int, int]:
         """A SEGMENT record."""
-        phases = [phase for group in groups for phase in self._phases(group)]
-        return pool.segment(reorder(phases) if reorder else phases, self.keeps)
+        if blocking and are_powers(groups):
+            phases = blocking.reorder([self._power(group, blocking.matrices) for group in groups])
+        else:
+            phases = [p for group in groups for p in self._phases(group, self._tiles_for(group))]
+        return pool.segment(phases, self.keeps)
+
+    def _power(self, group: Group, matrices: Matrices) -> Jobs:
+        """One phase, on the multiply's own tiles. It has no sum, whose bits they could change."""
+        assert group.multiply
+        pipeline = self._pipeline(group.multiply, matrices)
+        assert pipeline.rows is not None
+        costs, threads = pipeline.phases[-1].costs + 1.0, pipeline.phases[-1].threads
+        bound = replace(group, multiply=replace(group.multiply, pipeline=pipeline))
+        (phase,) = self._phases(bound, Tiling(pipeline.rows, costs / costs.sum(), threads))
+        return phase
 
     def _tiling(self, length: int, groups: list[Group]) -> Tiling:
         self._passes[length] = passes = [pass_cycles(g, self._trace.capacities) for g in groups]
@@ -74,12 +94,12 @@ class Linker:
                 return own if own.is_that_of(pipeline) and own.threads == shared.threads else shared
         return shared
 
-    def _pipeline(self, step: Multiply) -> Pipeline:
-        found = step.pipeline
-        return self._matrices[found.name](found.dtype) if isinstance(found, Unbound) else found
+    def _pipeline(self, step: Multiply, matrices: Matrices | None = None) -> Pipeline:
+        found, matrices = step.pipeline, matrices or self._matrices
+        return matrices[found.name](found.dtype) if isinstance(found, Unbound) else found
 
-    def _phases(self, group: Group) -> Iterator[Jobs]:
-        tiles, last = self._tiles_for(group), None
+    def _phases(self, group: Group, tiles: Tiling | None) -> Iterator[Jobs]:
+        last = None
         if multiply := group.multiply:
             phases = list(self._multiply(multiply, tiles))
             if group.steps and tiles and tiles.is_that_of(self._pipeline(multiply)):

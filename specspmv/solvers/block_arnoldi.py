@@ -8,10 +8,15 @@ Its coefficients are the means of the three central diagonals of the Hessenberg 
 last block, so they fit an ellipse to the spectrum, and are real if the problem is. One sweep finds
 the block's projections on the basis and its Gram matrix, and a second subtracts the former and
 divides by the Cholesky factor of the rest: a tall-skinny QR. Both are repeated if orthogonality has
-suffered. A block is cut short at the first vector that adds too little, and so is the next.
+suffered. A block is cut short at the first vector that adds too little or would spoil `H`, and the
+next ones grow back by a vector each.
+
+With a diagonal M, a whole block's recurrence is one straight segment of multiplies, which the
+linker can block as it does matrix powers.
 
 `F` has the coordinates of `w_(-1)` to `w_s` in the basis, from which the columns of `H` follow.
-The least-squares problem is that of `arnoldi`, whose `begin` and `grow` this class replaces.
+The least-squares problem is that of `arnoldi`, whose `begin` and `grow` this class replaces. It
+reads the `aim` of `gmres`, and its `lowest` residual at the start of an earlier cycle.
 """
 
 from __future__ import annotations
@@ -20,7 +25,7 @@ import math
 from dataclasses import dataclass
 
 from specspmv.program.indexed import ScalarArray
-from specspmv.program.language import Namespace, array, vector
+from specspmv.program.language import NamedMatrix, Namespace, array, vector
 from specspmv.program.symbols import (
     LinearMap,
     Operand,
@@ -34,13 +39,17 @@ from specspmv.program.symbols import (
     where,
 )
 from specspmv.solvers import arnoldi
+from specspmv.solvers.maps import is_elementwise
 from specspmv.solvers.restarts import limits
 
 MOST_STEPS = 8  # more would spill the sums of a sweep out of the registers, and lose rank anyway
 MOST_SWEEPS = 3  # of one block's QR. A vector that is not orthogonal by then is only rounding
-# Powers of the machine epsilon. A vector must keep so much of its squared length, which bounds the
-# errors in H; and its overlap with the basis may be so large.
+# Powers of the machine epsilon. A vector must keep so much of its squared length, for the Cholesky
+# factor to be accurate; and its overlap with the basis may be so large.
 LEAST_KEPT, MOST_OVERLAP = 0.5, 0.6
+# The error of a column of H may always be so many roundings, and more if a matrix of this condition
+# would still meet the cycle's aim. Both balance long blocks against a further cycle.
+SAFE_GROWTH, CONDITION = 100, 1e5
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class BlockArnoldi:
         v.pitch = v.given(pitch)
         v.H, v.F = array(dtype, pitch * self.most), array(dtype, pitch * (s + 2))
         v.C, v.G = array(dtype, pitch * s), array(dtype, s * s)
+        v.growth = array("d", self.most)
         for i in range(s):
             setattr(v, f"w{i}", vector(dtype, v.b.length))
             setattr(v, f"w{i}", 0)
@@ -68,15 +78,19 @@ class BlockArnoldi:
         v.g[0] = v.estimate = norm(v.w0)
         v.k, v.built, v.exhausted = 0, 0, (v.estimate == 0) | ~isfinite(v.estimate)
         v.V[0] = v.w0 * (1 / v.estimate)
+        # No cycle is expected to go below its aim, or to gain over twice the digits of the last.
+        gain = v.estimate * v.unit / v.lowest
+        v.bottom = maximum(v.aim / v.unit, v.estimate * gain * gain)
 
     def grow(self, v: Namespace, A: LinearMap, M: LinearMap) -> None:
         """Take one more dimension, from a new block if the last is used up."""
         with v.when(v.k == v.built):
             self._powers(v, A, M)
             self._orthonormalise(v)
+            _limit_growth(v)
             _hessenberg(v)
             v.built += v.taken
-            v.reach = where(v.taken < v.asked, v.taken, minimum(2 * v.reach, self.steps))
+            v.reach = where(v.taken < v.asked, v.taken, minimum(v.reach + 1, self.steps))
         v.column, v.lengths[v.k], v.before = v.k * (v.k + 1) * 0.5, 1, 0
         with v.range(0, v.k + 1) as i:
             v.R[v.column + i] = v.H[v.k * v.pitch + i]
@@ -98,13 +112,22 @@ class BlockArnoldi:
             v.beta = norm(M @ (A @ v.V[v.k]))
             v.beta = where(v.beta == 0, 1, v.beta)
         v.asked = v.taken = minimum(v.reach, v.given(self.most) - v.k)
-        for i in range(self.steps):
-            with v.when(v.asked > i):
-                v.of_last, v.scale = v.alpha / v.beta, 1 / v.beta
-                v.of_older = where(v.k + i > 0, v.gamma / v.beta, 0)
-                last, older = self._vector(v, i - 1), self._vector(v, i - 2)
-                product = M @ (A @ last)
-                setattr(v, f"w{i}", v.scale * product - v.of_last * last - v.of_older * older)
+        v.scale, v.of_last, v.of_older = 1 / v.beta, v.alpha / v.beta, v.gamma / v.beta
+        v.of_oldest, v.singly = where(v.k > 0, v.of_older, 0), v.asked
+        is_straight = is_elementwise(M) and isinstance(A, NamedMatrix)
+        if is_straight:
+            with v.when(v.asked == self.steps):
+                for i in range(self.steps):
+                    self._step(v, A, M, i)
+                v.singly = 0
+        for i in range(self.steps - is_straight):
+            with v.when(v.singly > i):
+                self._step(v, A, M, i)
+
+    def _step(self, v: Namespace, A: LinearMap, M: LinearMap, i: int) -> None:
+        last, older = self._vector(v, i - 1), self._vector(v, i - 2)
+        product, of_older = M @ (A @ last), v.of_older if i else v.of_oldest
+        setattr(v, f"w{i}", v.scale * product - v.of_last * last - of_older * older)
 
     def _orthonormalise(self, v: Namespace) -> None:
         s, overlap = self.steps, limits(v)[0] ** MOST_OVERLAP
@@ -183,6 +206,27 @@ def _change_coordinates(v: Namespace, s: int) -> None:
         v.F[_place(v, i, v.size + n)] = 0
         with v.range(0, n + 1) as j:
             v.F[_place(v, i, v.size + j)] += v.total * v.G[n * s + j]
+
+
+def _limit_growth(v: Namespace) -> None:
+    """End the block before a column of `H` that would be too far from satisfying `B V = V H`.
+
+    Each is solved for from the earlier ones, so their errors compound, from block to block too.
+    `growth` estimates the square of each column's, as a multiple of one rounding's. That of a
+    block's first column is 1. The true residual parts from the estimate by each error times the
+    residual at that column, so later ones may be larger, as in Simoncini and Szyld's inexact GMRES.
+    """
+    eps, _ = limits(v)
+    harmless = minimum(v.bottom / v.estimate / CONDITION, math.sqrt(eps)) / eps
+    v.most_growth = maximum(harmless, SAFE_GROWTH)
+    with v.range(0, v.taken) as i:
+        v.whole, v.kept = 0, abs(v.F[_place(v, i, v.k + i)])
+        with v.range(0, v.k + i) as n:
+            v.share = abs(v.F[_place(v, i, n)]) / v.kept
+            v.whole += v.share * v.share * (1 + v.growth[n])
+        v.growth[v.k + i] = 1 + v.whole
+        v.taken = where(v.whole > v.most_growth * v.most_growth, i, v.taken)
+        v.break_if(v.taken == i)
 
 
 def _hessenberg(v: Namespace) -> None:

@@ -32,7 +32,7 @@ class Gmres:
 
     def __call__(self, v: Namespace, A: LinearMap, M: LinearMap) -> None:
         most, eps = min(self.restart, v.b.length), limits(v)[0]
-        steps = min(self.steps, most, MOST_STEPS)
+        steps = min(self.steps, most)
         blocks = BlockArnoldi(steps, most) if steps > 1 else None
         if blocks:
             blocks.declare(v)
@@ -120,5 +120,5 @@ def gmres(
         warnings.warn(message, DeprecationWarning, stacklevel=2)
     cycle = arguments.count(restart, "restart", DEFAULT_RESTART, least=1)
     kind = "pr_norm" if callback is None else callback_type or "legacy"
-    listing = Gmres(cycle, kind, arguments.count(steps, "steps", default=1, least=1))
-    return solve(listing, A, b, x0, rtol, atol, maxiter, M, callback)
+    steps = min(arguments.count(steps, "steps", default=1, least=1), cycle, MOST_STEPS)
+    return solve(Gmres(cycle, kind, steps), A, b, x0, rtol, atol, maxiter, M, callback, steps=steps)

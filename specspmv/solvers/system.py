@@ -11,6 +11,8 @@ import scipy.sparse as sp
 
 from specspmv.operator.operands import flat
 from specspmv.operator.operator import Operator
+from specspmv.operator.powers import passes
+from specspmv.operator.powers.blocking import SINGLE
 from specspmv.operator.tuned_matrix import SMALL_WORKSPACE, TunedMatrix
 from specspmv.program.compiler import Lowered
 from specspmv.program.executable import Executable
@@ -36,6 +38,7 @@ DEFAULT_SWEEPS = 10  # `maxiter` is this many times the rows
 # A tuned matrix keeps a workspace for the next solve up to this size, or to twice its own.
 KEPT_BYTES = 8 << 20
 REMEMBERED_PROGRAMS = 32  # of each kind that no operator keeps
+ELEMENTWISE = "none", "diagonal"  # the kinds of preconditioner that join other passes
 _NO_LIMIT = 1 << 53  # counts are doubles
 
 Solution = tuple[Array, int]
@@ -50,6 +53,7 @@ class Form(NamedTuple):
     preconditioner: str  # "none", "diagonal", "kernels" or "python"
     from_M: bool
     is_shifted: bool = False
+    steps: int = 1  # of its matrix powers
 
 
 def solve(
@@ -63,8 +67,12 @@ def solve(
     M: Any,
     callback: Callable[[Any], object] | None,
     shift: float = 0.0,
+    steps: int = 1,
 ) -> Solution:
-    """Run a solver's listing for `A - shift I`, on arguments that follow scipy's conventions."""
+    """Run a solver's listing for `A - shift I`, on arguments that follow scipy's conventions.
+
+    `steps` is the length of the listing's matrix powers, which it has if M is elementwise.
+    """
     arguments.check_callback(callback)
     rtol, atol = arguments.tolerance(rtol, "rtol"), arguments.tolerance(atol, "atol")
     A, psolve = arguments.matrix(A, "A"), getattr(A, "psolve", None)
@@ -95,7 +103,8 @@ def solve(
         own = b.copy()
         b, x0, diagonal = (own if given is b else given.copy() for given in (b, x0, diagonal))
 
-    form = Form(listing, dtype.char, len(b), kind, isinstance(guess, str), shift != 0)
+    steps = steps if kind in ELEMENTWISE else 1
+    form = Form(listing, dtype.char, len(b), kind, isinstance(guess, str), shift != 0, steps)
     executable, outcome = _executable(form, tuned, kernels), np.empty(3)
     settings = rtol, atol, min(maxiter, _NO_LIMIT), guess is not None, callback is not None
 
@@ -137,11 +146,13 @@ def _executable(form: Form, A: TunedMatrix | None, M: Inverse | None) -> Executa
     if A is None:
         context = Context.of(None, cache=True)
         return _untuned(form, context) if M is None else Executable(lowered(), context)
-    return A.compiled(
-        form,
-        lambda: Executable(lowered(), A.context, matrices={"A": A.in_listing.pipeline}),
-        owner=M,
-    )
+    blocking = passes.untimed(A, np.dtype(form.dtype), form.steps) if form.steps > 1 else SINGLE
+
+    def make() -> Executable:
+        matrices = {"A": A.in_listing.pipeline}
+        return Executable(lowered(), A.context, passes.for_linking(A, blocking, "A"), matrices)
+
+    return A.compiled((form, blocking), make, owner=M)
 
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)
@@ -157,7 +168,7 @@ def _remembered(form: Form, A_is_python: bool) -> Lowered:
 def _lowered(form: Form, A_is_python: bool, M: Inverse | None) -> Lowered:
     def listing(v: Namespace) -> None:
         preconditioner: LinearMap = PythonMap("M") if M is None else Rounded(M)
-        if form.preconditioner in ("none", "diagonal"):
+        if form.preconditioner in ELEMENTWISE:
             preconditioner = Diagonal(v.diagonal if form.preconditioner == "diagonal" else None)
         matrix: LinearMap = PythonMap("A") if A_is_python else NamedMatrix("A")
         matrix = Shifted(matrix, v.shift) if form.is_shifted else matrix

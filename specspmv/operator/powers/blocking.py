@@ -56,18 +56,31 @@ class Blocker:
         self, problem: Problem, product: Product, key: object, vectors: int, steps: int, work: Work
     ) -> Plan:
         """The fastest blocking for steps that each move the matrix and `vectors` bytes."""
-        threads, step_bytes = product.plan.threads, product.nbytes + vectors
-        leaves_cache = step_bytes > 2 * threads * cache_bytes(2)
-        if product.tiles is None or len(product.phases) > 1 or steps < 2 or not leaves_cache:
+        if not _can_gain(product, vectors, steps):
             return SINGLE
-        horizon = min(1 << (steps - 1).bit_length(), MAX_DEPTH)
+        horizon, threads, matrix = _horizon(steps), product.plan.threads, product.nbytes
         if (key, horizon) not in self.chosen:
-            if self._levels is None:
-                self._grid = TiledGrid.of(problem, product, step_bytes)
-                self._levels = Levels.of(problem.context, problem.matrix, product.tiles.bounds)
-            plans = candidates(self._levels, self._grid, threads, product.nbytes, vectors, horizon)
+            self._grid = self._grid or TiledGrid.of(problem, product, matrix + vectors)
+            levels = self._levels_of(problem, product)
+            plans = candidates(levels, self._grid, threads, matrix, vectors, horizon)
             self.chosen[key, horizon] = _fastest(plans, work, min(steps, horizon))
         return self.chosen[key, horizon]
+
+    def guess(
+        self, problem: Problem, product: Product, key: object, vectors: int, steps: int
+    ) -> Plan:
+        """What `choose` has chosen; or else, untimed, the deepest diamonds that should fit.
+
+        A search takes the time of hundreds of multiplies, and diamonds that of a few. They keep the
+        product's tiles and hardly synchronise, so they lose little where they gain nothing.
+        """
+        if not _can_gain(product, vectors, steps):
+            return SINGLE
+        horizon, threads = _horizon(steps), product.plan.threads
+        levels = self._levels_of(problem, product)
+        plans = candidates(levels, None, threads, product.nbytes, vectors, horizon)
+        deepest = next((plan for plan in plans if plan.method == "diamonds"), SINGLE)
+        return self.chosen.get((key, horizon), deepest)
 
     def arranged(self, product: Product, blocking: Plan) -> tuple[Product, Reorder | None]:
         """The product on the blocking's tiles, and the order for segments with a phase a step."""
@@ -84,6 +97,23 @@ class Blocker:
             return reordered(steps, order(steps[-1].costs, steps[-1].threads, len(steps)))
 
         return product, blocked
+
+    def _levels_of(self, problem: Problem, product: Product) -> Levels:
+        if self._levels is None:
+            assert product.tiles is not None
+            self._levels = Levels.of(problem.context, problem.matrix, product.tiles.bounds)
+        return self._levels
+
+
+def _can_gain(product: Product, vectors: int, steps: int) -> bool:
+    """Whether a step can follow another tile by tile, and single ones leave the cores' caches."""
+    leaves_cache = product.nbytes + vectors > 2 * product.plan.threads * cache_bytes(2)
+    return leaves_cache and steps > 1 and product.tiles is not None and len(product.phases) == 1
+
+
+def _horizon(steps: int) -> int:
+    """The deepest blocking for them. Numbers of steps with the same one share a choice."""
+    return min(1 << (steps - 1).bit_length(), MAX_DEPTH)
 
 
 def candidates(

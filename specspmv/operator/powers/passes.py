@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,28 +18,53 @@ from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.plan import Plan
 from specspmv.program.executable import Executable
 from specspmv.program.language import Program
+from specspmv.program.linker import Blocking
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.tasks import Jobs
 
 
 def powers(tuned: TunedMatrix, x: Array, out: Array) -> None:
     """Row k of `out` becomes `A^(k + 1) x`. Ctrl-C takes effect between passes."""
+    key, work = ("powers", x.dtype), partial(_powers, tuned, x, out)
+    blocking = tuned.blocker.choose(tuned.problem, tuned.product, key, 2 * x.nbytes, len(out), work)
+    work(blocking, len(out))
 
-    def work(blocking: Plan, steps: int) -> Array:
-        source = x
-        if blocking["depth"] == 1:
-            run = tuned.run(x.dtype)
-            for row in out[:steps]:
-                _require(run(source, row))
-                source = row
-            return source
-        for rows in np.array_split(out[:steps], -(-steps // blocking["depth"])):
-            run = _compiled(tuned, blocking, listings.powers, x.dtype.char, len(rows))
-            _require(run(source, rows))
-            source = rows[-1]
-        return source
 
-    key, vectors = ("powers", x.dtype), 2 * x.nbytes
-    work(tuned.blocker.choose(tuned.problem, tuned.product, key, vectors, len(out), work), len(out))
+def untimed(tuned: TunedMatrix, dtype: np.dtype[Any], steps: int) -> Plan:
+    """A blocking for so many powers within another program, which may end too soon for a search."""
+    vectors = 2 * tuned.problem.rows * dtype.itemsize
+    return tuned.blocker.guess(tuned.problem, tuned.product, ("powers", dtype), vectors, steps)
+
+
+def for_linking(tuned: TunedMatrix, blocking: Plan, name: str) -> Blocking | None:
+    """For a program that names this matrix. Its segments take the passes that `powers` would."""
+    product, reorder = tuned.blocker.arranged(tuned.product, blocking)
+    if reorder is None:
+        return None
+
+    def in_passes(steps: list[Jobs]) -> list[Jobs]:
+        return [phase for part in _passes(blocking, len(steps)) for phase in reorder(steps[part])]
+
+    return Blocking(in_passes, {name: Matrix(product, tuned.problem.matrix.dtype).pipeline})
+
+
+def _powers(tuned: TunedMatrix, x: Array, out: Array, blocking: Plan, steps: int) -> Array:
+    if blocking["depth"] == 1:
+        run = tuned.run(x.dtype)
+        for row in out[:steps]:
+            _require(run(x, row))
+            x = row
+        return x
+    for rows in (out[part] for part in _passes(blocking, steps)):
+        _require(_compiled(tuned, blocking, listings.powers, x.dtype.char, len(rows))(x, rows))
+        x = rows[-1]
+    return x
+
+
+def _passes(blocking: Plan, steps: int) -> list[slice]:
+    """The fewest that the depth allows, of nearly equal lengths."""
+    count = -(-steps // blocking["depth"])
+    return [slice(steps * i // count, steps * (i + 1) // count) for i in range(count)]
 
 
 def chebyshev(
@@ -67,7 +94,7 @@ def _compiled(
         context = replace(tuned.problem.context, threads=tuned.product.plan.threads)
         product, reorder = tuned.blocker.arranged(tuned.product, blocking)
         A = Matrix(product, tuned.problem.matrix.dtype)
-        return Executable(program(A, *shape), context, reorder)
+        return Executable(program(A, *shape), context, reorder and Blocking(reorder, {}))
 
     return tuned.compiled((program, blocking, shape), make)
 
