@@ -118,8 +118,8 @@ def _slices(problem: Problem, groups: Array, steps: Array, tile: Array) -> Slice
     return Slices("consecutive", tile, groups * problem.lanes, _NO_ENTRIES, _NO_ENTRIES, steps)
 
 
-def rows_outside(problem: Problem, groups: Array) -> Array:
-    """For each row, whether it is in none of `groups`."""
-    outside = np.ones(problem.rows, np.bool_)
-    outside[: problem.rows - problem.rows % problem.lanes].reshape(-1, problem.lanes)[groups] = 0
+def rows_outside(problem: Problem, groups: Array, height: int | None = None) -> Array:
+    """For each row, whether it is in none of `groups`. By default a group has a row a lane."""
+    outside, height = np.ones(problem.rows, np.bool_), height or problem.lanes
+    outside[: problem.rows - problem.rows % height].reshape(-1, height)[groups] = 0
     return outside

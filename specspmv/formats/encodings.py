@@ -18,7 +18,7 @@ from specspmv.formats.arrays import Record, T, flattened
 from specspmv.formats.kernel import Decoder, KernelContext, Reader, ValueIndex
 from specspmv.formats.source import Source, selected
 from specspmv.ir.memory import Pointer
-from specspmv.ir.values import Number
+from specspmv.ir.values import Number, concatenate, number
 from specspmv.runtime.arrays import Array, aligned_empty
 
 SAMPLED_VECTORS = 1 << 14
@@ -163,6 +163,9 @@ class Dictionary:
             codes = k.streamed(arrays.codes + at.position, k.lanes)
             if at.lanes == k.lanes:
                 return look_up(codes)
+            if at.lanes % k.lanes == 0:
+                vectors = (look_up(codes + lane).parts for lane in range(0, at.lanes, k.lanes))
+                return number([concatenate(part) for part in zip(*vectors, strict=True)])
             return k.simd.pick(arrays.table, [codes[lane] for lane in range(at.lanes)])
 
         return read

@@ -249,7 +249,7 @@ class SellLoop(Loop[SellArrays[A, Pointer]]):
         block = [(total, x) for total in sums for x in xs]
         for place, (total, x) in enumerate(block):
             vector = index * len(block) + place
-            mask = None if masks is None else k.simd.mask(masks + vector)
+            mask = None if masks is None else k.simd.mask(masks + vector, k.algebra.dtype, k.lanes)
             at = ValueIndex(vector * k.lanes, k.lanes, vector, unit, turn * len(block) + place)
             total.add_product(k.values(at), x, mask)
 

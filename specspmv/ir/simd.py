@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -17,7 +18,6 @@ from specspmv.ir.values import (
     BIT,
     I8,
     I32,
-    I64,
     Number,
     Value,
     call,
@@ -57,18 +57,28 @@ class Simd:
         """The lengths of table that `table` keeps in registers; none without a variable permute."""
         return {"avx512": (8, 16), "avx2": (4,), "neon": (4,)}.get(self.name, ())
 
-    def mask(self, bits: Pointer) -> Value:
-        """A truth value for each lane, from one bit each."""
+    @property
+    def wide_lanes(self) -> int:
+        """For a loop that loads only whole vectors: those of floats then fill AVX2's registers."""
+        return 8 if self.name == "avx2" else self.lanes
+
+    def mask(self, bits: Pointer, dtype: np.dtype[Any], lanes: int) -> Value:
+        """A truth value for each lane of a vector of `dtype`, from one bit each."""
         if self.name == "avx512":
-            return bits.load().bitcast(ir.VectorType(BIT, self.lanes))
+            return bits.load().bitcast(ir.VectorType(BIT, lanes))
         if self.name == "avx2":  # a blend looks only at signs, so each lane shifts its bit there
-            words = bits.load().splat(8 * self.lanes).bitcast(ir.VectorType(I64, self.lanes))
-            return (words << words.like([63 - lane for lane in range(self.lanes)])) < 0
+            width = np.finfo(dtype).bits
+            words = (
+                bits.load()
+                .splat(width // 8 * lanes)
+                .bitcast(ir.VectorType(ir.IntType(width), lanes))
+            )
+            return (words << words.like([width - 1 - lane for lane in range(lanes)])) < 0
         if self.name == "neon":  # one test of a register serves all four lanes
-            repeated = bits[0].to(np.int32).splat(self.lanes)
-            return (repeated & repeated.like([1 << lane for lane in range(self.lanes)])) != 0
-        repeated = bits[0].splat(self.lanes)
-        picks = repeated.like([1 << lane for lane in range(self.lanes)])
+            repeated = bits[0].to(np.int32).splat(lanes)
+            return (repeated & repeated.like([1 << lane for lane in range(lanes)])) != 0
+        repeated = bits[0].splat(lanes)
+        picks = repeated.like([1 << lane for lane in range(lanes)])
         return (repeated & picks) == picks
 
     def positions(self, indices: Pointer, lanes: int) -> list[Value]:

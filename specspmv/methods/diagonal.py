@@ -49,23 +49,29 @@ class DiaArrays(NamedTuple, Generic[T]):
 class DiaLoop(Loop[DiaArrays[Pointer]]):
     """The DIA loop. In row i, diagonal d reads stream `streams[d]` at `i + shifts[d]`."""
 
+    lanes: int
     offsets: tuple[int, ...]
     streams: tuple[int, ...]
     shifts: tuple[int, ...]
 
     def row_ranges(self, arrays: DiaArrays[Array], lanes: int) -> tuple[Array, Array]:
-        return arrays.rows, arrays.rows.astype(int) + lanes - 1
+        return arrays.rows, arrays.rows.astype(int) + self.lanes - 1
 
     def emit(self, k: KernelContext, arrays: DiaArrays[Pointer]) -> None:
         with k.units() as unit:
-            top, sums = arrays.rows[unit], [k.sum(k.lanes), k.sum(k.lanes)]
-            masks = arrays.masks + unit * len(self.offsets)
+            top, lanes = arrays.rows[unit], self.lanes
+            masks, sums = arrays.masks + unit * len(self.offsets), [k.sum(lanes), k.sum(lanes)]
             k.streamed(k.x + top + max(self.offsets, default=0), k.lanes)
             for d, offset in enumerate(self.offsets):
-                mask = k.simd.mask(masks + d)
-                values = k.values(ValueIndex(top + self.shifts[d], k.lanes), self.streams[d])
-                sums[d % 2].add_product(values, k.load(k.x + top + offset, k.lanes), mask)
+                mask = k.simd.mask(masks + d, k.algebra.dtype, lanes)
+                values = k.values(ValueIndex(top + self.shifts[d], lanes), self.streams[d])
+                sums[d % 2].add_product(values, k.load(k.x + top + offset, lanes), mask)
             k.finish(top, k.algebra.add(sums[0].value, sums[1].value))
+
+
+def _height(problem: Problem) -> int:
+    """The rows of a group."""
+    return problem.target.simd.wide_lanes
 
 
 class Placed(NamedTuple):
@@ -83,7 +89,7 @@ class Placed(NamedTuple):
 
 def _placed(problem: Problem, offsets: Array, skipped: int, lead: int) -> Placed:
     """The first `skipped` diagonals get masks, but no order."""
-    A, context, lanes = problem.matrix, problem.context, problem.lanes
+    A, context, lanes = problem.matrix, problem.context, _height(problem)
     groups, pitch = problem.rows // lanes, lead + problem.rows
     stored = len(offsets) - skipped
     orders = aligned_empty(stored * pitch, A.indptr.dtype).reshape(stored, pitch)
@@ -131,12 +137,12 @@ class Dia(Method):
 
     def has_own_loop(self, problem: Problem) -> bool:
         offsets, covered = filled_diagonals(problem)
-        on_diagonals = covered ** (problem.lanes / 2) * len(offsets) * problem.rows
+        on_diagonals = covered ** (_height(problem) / 2) * len(offsets) * problem.rows
         return on_diagonals > costs.WORTHWHILE * problem.nnz
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         offsets, covered = filled_diagonals(problem)
-        covered **= problem.lanes / 2  # one stray row loses its whole group
+        covered **= _height(problem) / 2  # one stray row loses its whole group
         weight: float = costs.weight(problem)
         if plan["symmetric"]:  # fewer values, but half of the loads straddle cache lines
             weight = 0.6 * weight + 0.7
@@ -150,7 +156,7 @@ class Dia(Method):
         return not plan["symmetric"] or is_symmetric(new)
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
-        lanes, mirrored = problem.lanes, plan["symmetric"]
+        lanes, mirrored = _height(problem), plan["symmetric"]
         if mirrored and (problem.changing or not is_symmetric(problem)):
             raise NotApplicable("symmetric storage needs a symmetric matrix with fixed values")
         offsets = filled_diagonals(problem)[0]
@@ -163,7 +169,7 @@ class Dia(Method):
         groups = groups[(groups * lanes >= first) & (groups * lanes <= last)]
         tiles = Tiles.by_length(problem, plan.threads, align=lanes)
         parts = list(_parts(problem, offsets, placed, groups, tiles, mirrored))
-        rest = rows_outside(problem, groups)
+        rest = rows_outside(problem, groups, lanes)
         parts += general_parts(problem, rest, tiles, plan["indices"] == "narrow")
         return Layout(parts, tiles)
 
@@ -174,7 +180,7 @@ def _parts(
     """The one part for `groups`, if there are any."""
     if not len(groups):
         return
-    lanes, stored = problem.lanes, offsets >= 0 if mirrored else np.ones(len(offsets), np.bool_)
+    lanes, stored = _height(problem), offsets >= 0 if mirrored else np.ones(len(offsets), np.bool_)
     # A mirrored read starts `offset` rows early, so that many more values lead each stream.
     leads = np.abs(offsets) * mirrored
     streams = []
@@ -184,10 +190,11 @@ def _parts(
         streams.append(Stream(order))
     stream_of = np.searchsorted(offsets[stored], leads if mirrored else offsets)
     shifts = np.where(stored, leads, 0)
-    loop = DiaLoop(*(tuple(column.tolist()) for column in (offsets, stream_of, shifts)))
+    loop = DiaLoop(lanes, *(tuple(column.tolist()) for column in (offsets, stream_of, shifts)))
     tops = groups * lanes
     arrays = DiaArrays(narrowest(tops, problem.rows), placed.masks[groups].ravel())
-    cycles = np.full(len(groups), len(offsets) * costs.pattern_step(RUN, lanes) + costs.SLICE)
+    each = len(offsets) * costs.pattern_step(RUN, problem.lanes) + costs.SLICE
+    cycles = np.full(len(groups), each * lanes / problem.lanes)
     yield Part("diagonals", loop, arrays, tuple(streams), *tiles.share_out(tiles.of(tops), cycles))
 
 

@@ -47,7 +47,7 @@ class _Lane(Simd):
 
     index: Value
 
-    def mask(self, bits: Pointer) -> Value:
+    def mask(self, bits: Pointer, dtype: np.dtype[Any], lanes: int) -> Value:
         word = bits.load()
         return word & (word.like(1) << self.index.to(bits.dtype)) != 0
 

@@ -36,9 +36,8 @@ from specspmv.tuning import payback
 SELL_FROM, SELL_PLAN = 100_000, Plan("compressed", values="plain")
 # A node's rows share their loads of x, which leaves the loop waiting for its values unless it
 # prefetches. Sweeps, and the runs of long rows, would need sorted rows.
-PREFETCH = 32
 BLOCK_PLAN = Plan(
-    "hybrid", sweeps="none", long=0, unrolled=0, indices="narrow", values="plain", prefetch=PREFETCH
+    "hybrid", sweeps="none", long=0, unrolled=0, indices="narrow", values="plain", prefetch=32
 )
 DIA_FROM, DIA_COVERAGE = 300_000, 0.97
 
@@ -106,7 +105,7 @@ def packed_plan(problem: Problem, threads: int) -> Plan:
     if problem.nnz < DIA_FROM or diagonal_coverage(problem) < DIA_COVERAGE:
         has_stacks = shared_columns.heights(problem) is not None
         return (BLOCK_PLAN if has_stacks else SELL_PLAN).replace(threads=threads)
-    return Plan(dia.name, threads, **next(dia.candidates(problem)) | {"prefetch": PREFETCH})
+    return Plan(dia.name, threads, **next(dia.candidates(problem)))
 
 
 def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -> LevelMatrix:
