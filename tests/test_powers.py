@@ -206,6 +206,13 @@ def test_rivals_are_timed_once(force, monkeypatch):
     assert_array_equal(op.powers(x, 13), repeated(op, x, 13))
 
 
+def test_an_operator_for_few_calls_takes_diamonds_untimed(force, monkeypatch, depths):
+    op, x = force(tuned(matrix("grid"), calls=100), SINGLE, DIAMONDS, WAVES), vector(61 * 23)
+    monkeypatch.delattr(blocking, "timing")
+    assert_array_equal(op.powers(x, 20), repeated(op, x, 20))
+    assert max(depths) == DIAMONDS["depth"]
+
+
 @pytest.fixture
 def depths(monkeypatch):
     """Of the passes that have been put in a blocked order."""

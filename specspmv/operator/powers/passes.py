@@ -14,6 +14,7 @@ import numpy as np
 
 from specspmv.backends.cpu import Matrix
 from specspmv.operator.powers import listings
+from specspmv.operator.powers.blocking import REPAYING_CALLS, Work
 from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.plan import Plan
 from specspmv.program.executable import Executable
@@ -26,8 +27,15 @@ from specspmv.runtime.tasks import Jobs
 def powers(tuned: TunedMatrix, x: Array, out: Array) -> None:
     """Row k of `out` becomes `A^(k + 1) x`. Ctrl-C takes effect between passes."""
     key, work = ("powers", x.dtype), partial(_powers, tuned, x, out)
-    blocking = tuned.blocker.choose(tuned.problem, tuned.product, key, 2 * x.nbytes, len(out), work)
-    work(blocking, len(out))
+    work(_blocking(tuned, key, 2 * x.nbytes, len(out), work), len(out))
+
+
+def _blocking(tuned: TunedMatrix, key: object, vectors: int, steps: int, work: Work) -> Plan:
+    """Timed, unless the matrix was tuned for too few multiplies to repay that."""
+    asked, calls = (tuned.problem, tuned.product, key, vectors, steps), tuned.tuner.calls
+    if calls is not None and calls < REPAYING_CALLS:
+        return tuned.blocker.guess(*asked)
+    return tuned.blocker.choose(*asked, work)
 
 
 def untimed(tuned: TunedMatrix, dtype: np.dtype[Any], steps: int) -> Plan:
@@ -83,7 +91,7 @@ def chebyshev(
         return out
 
     key, vectors, degree = ("chebyshev", x.dtype), 3 * x.nbytes, len(coefficients) - 1
-    work(tuned.blocker.choose(tuned.problem, tuned.product, key, vectors, degree, work), degree)
+    work(_blocking(tuned, key, vectors, degree, work), degree)
 
 
 def _compiled(
