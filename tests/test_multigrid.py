@@ -286,3 +286,22 @@ def test_a_level_with_long_unsorted_rows_is_packed_rightly_and_shared_evenly():
     assert cpu.run(level.product, A.dtype)(x, y)
     np.testing.assert_allclose(y, A @ x)
     assert np.ptp(np.diff(level.product.tiles.bounds)) <= 1
+
+
+def test_levels_of_any_size_share_their_loops():
+    def loops(side):
+        A = gallery.diffusion(side, side).astype("f")
+        product = cycle.prepared(Context(), A, cycle.SELL_PLAN).product
+        return {product.kernel(part, A.dtype) for part in product.parts}
+
+    assert loops(150) == loops(270)  # on both sides of 65,536 rows
+
+
+def test_the_finest_level_is_a_rounded_copy_of_the_operator_on_the_same_indices():
+    A = 1e30 * gallery.diffusion(16, 16)
+    op = specspmv.tune(A, method=specspmv.Plan("compressed", values="plain"))
+    M, b = amg(op), np.ones(256)
+    finest = M._inverse.levels[0].A
+    assert finest.dtype == np.float32
+    assert finest.product.parts[0].arrays is op._tuned.product.parts[0].arrays
+    np.testing.assert_allclose(M @ b, amg(A) @ b, rtol=1e-3)

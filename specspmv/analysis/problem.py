@@ -22,12 +22,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`matrix` is canonical CSR. If `changing`, a plan must not depend on its values."""
+    """`matrix` is canonical CSR. If `changing`, a plan must not depend on its values.
+
+    One that is `generic` takes too few multiplies to repay compiling. It is packed as a larger
+    matrix would be, so that all sizes share their loops.
+    """
 
     matrix: sp.csr_array
     context: Context
     semiring: Semiring = PLUS_TIMES
     changing: bool = False
+    generic: bool = False
     facts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -57,6 +62,10 @@ class Problem:
     @property
     def nbytes(self) -> int:
         return int(self.matrix.data.nbytes + self.matrix.indices.nbytes + self.matrix.indptr.nbytes)
+
+    def limit(self, size: int) -> int:
+        """What the type of the indices into so many rows or columns must hold."""
+        return max(size, 1 << 17) if self.generic else size
 
     @cached_property
     def lengths(self) -> Array:

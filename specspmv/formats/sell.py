@@ -113,7 +113,7 @@ def _by_reach(
 ) -> Iterator[tuple[Slices, Array | None]]:
     """The slices whose columns fit 16 bits from an origin, with those origins; then the rest."""
     is_worthwhile = slices.steps.sum() * problem.lanes > WORTHWHILE * problem.nnz
-    if narrow and problem.cols > 1 << 16 and is_worthwhile:
+    if narrow and problem.limit(problem.cols) > 1 << 16 and is_worthwhile:
         least, most = np.empty(len(slices), np.int64), np.empty(len(slices), np.int64)
         work = slices.chunks(problem.context)
         column_ranges(problem.context, work, problem.matrix.indices, *slices.geometry, least, most)
@@ -168,13 +168,14 @@ def _part(
     steps: int | None,
 ) -> Part:
     indices, lanes, height = problem.matrix.indices, problem.lanes, slices.height
-    reach = 1 << 16 if origins is not None else problem.cols
+    cols = problem.limit(problem.cols)
+    reach = cols if origins is None else 1 << 16
     dtype, spare = index_type(indices, reach, narrow), LOOKAHEAD * lanes
     padded, order = walk(problem.context, indices, slices, origins, dtype, spare)
     is_far = origins is None and costs.waits_for_memory(problem, padded[:-spare])
     lookahead = LOOKAHEAD if is_far else 0
     columns = padded if lookahead else padded[:-spare]
-    arrays = IndexedArrays(columns, None if origins is None else narrowest(origins, problem.cols))
+    arrays = IndexedArrays(columns, None if origins is None else narrowest(origins, cols))
     cycles = costs.indexed_step(lanes, height=height)
     label = "shared columns" if height > 1 else "long rows" if slices.stride > 1 else "sorted rows"
     access = Indexed(origins is not None, lookahead=lookahead)
@@ -201,7 +202,7 @@ def sliced_part(
 ) -> Part:
     """Add what every SellLoop needs: rows, starts, masks, costs and the stream of values."""
     lanes, total = problem.lanes, int(slices.steps.sum())
-    rows = narrowest(slices.rows, max(problem.rows, int(slices.rows.max()) + 1))
+    rows = narrowest(slices.rows, problem.limit(max(problem.rows, int(slices.rows.max()) + 1)))
     # Never in 16 bits, which would save little and halve the chance that the code is known.
     starts = (
         narrowest(offsets(slices.steps), max(total + 1, 1 << 17)) if loop.steps is None else None

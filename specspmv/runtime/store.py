@@ -134,12 +134,13 @@ class Store:
 
 
 def _replace(path: Path, *content: bytes | memoryview) -> int:
-    """Readers see the old entry or the new one. The draft of a killed writer is trimmed in time."""
+    """Readers see a whole entry or none. The draft of a killed writer is trimmed in time."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix="draft", suffix=path.suffix)
     draft = Path(name)
     try:
         with os.fdopen(handle, "wb") as file:
             size = sum(map(file.write, content))
+        path.unlink(missing_ok=True)  # or ext4 would first wait for the draft to reach the disk
         draft.replace(path)
         return size
     finally:

@@ -95,7 +95,7 @@ class SystemMatrix:
         self.single, self.suits_single = None, False
 
     def _start(self, given: Any, matrix: sp.csr_array) -> None:
-        problem = Problem(matrix, self.context)
+        problem = Problem(matrix, self.context, generic=True)
         self.multiply = payback.csr_seconds(problem)
         self.threads = threads_for(problem, self.multiply)
         self._tiers = None

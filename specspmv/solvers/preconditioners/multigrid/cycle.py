@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from specspmv import methods
 from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.values import is_symmetric
 from specspmv.backends import cpu, spmm
 from specspmv.backends.product import Product, build, pack
 from specspmv.formats import shared_columns
@@ -101,16 +102,15 @@ class LevelMatrix:
 
 def packed_plan(problem: Problem, threads: int) -> Plan:
     """SELL-C-σ; or DIA for a large matrix on a grid, which repays a loop of its own."""
-    dia = methods.named("diagonal")
     if problem.nnz < DIA_FROM or diagonal_coverage(problem) < DIA_COVERAGE:
         has_stacks = shared_columns.heights(problem) is not None
         return (BLOCK_PLAN if has_stacks else SELL_PLAN).replace(threads=threads)
-    return Plan(dia.name, threads, **next(dia.candidates(problem)))
+    return Plan("diagonal", threads, symmetric=is_symmetric(problem), values="plain")
 
 
 def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -> LevelMatrix:
     """Kernels for a matrix of the cycle, with no search. Given a plan, its rows may be unsorted."""
-    problem = Problem(matrix, context)
+    problem = Problem(matrix, context, generic=True)
     plain = payback.plain(problem)
     if problem.nnz < SELL_FROM:
         plan = plain

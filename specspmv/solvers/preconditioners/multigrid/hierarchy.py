@@ -156,11 +156,12 @@ class Descent:
         return prepared(self.context, matrix, SELL_PLAN if A.block == (1, 1) else BLOCK_PLAN)
 
     def _finest(self, A: BlockRows, tuned: LevelMatrix | None) -> LevelMatrix:
-        """The caller's kernels, a rounded copy of them, or new ones for its sorted rows."""
+        """A rounded copy of the caller's kernels, those themselves, or else new ones."""
+        is_wider = tuned and tuned.dtype.itemsize > np.dtype(self.dtype).itemsize
+        if tuned and is_wider and _is_lean(tuned, A) and (rounded := tuned.rounded(self.dtype)):
+            return rounded
         if tuned and self._is_reused(tuned, A):
             return tuned
-        if tuned and _is_lean(tuned, A) and (rounded := tuned.rounded(self.dtype)):
-            return rounded
         if A.block != (1, 1):
             return self._kernels(A, self.scale)
         return prepared(self.context, to_csr(self.context, A, self.dtype, self.scale))
