@@ -5,13 +5,21 @@ python benchmarks/checked_answers.py FILE or FOLDER... [--every 3] [--seconds 20
 Each square matrix gets the right-hand side `A @ x` for a random x, so even a singular one has a
 solution. An answer counts if scipy's own product finds its residual within the goal. "false" counts
 claims of success that fail this check. scipy's methods get Jacobi, with ones for zeros on the
-diagonal. Each contender runs in a process of its own, which is stopped at the time limit.
+diagonal. Each contender runs on one thread, in a process of its own, which is stopped at a limit of
+processor time. So a busy machine changes the counts little. The cache starts empty.
 """
 
 from __future__ import annotations
 
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy loads it
+
 import argparse
 import multiprocessing
+import signal
+import tempfile
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -35,7 +43,7 @@ Claim = tuple[np.ndarray, bool, str]  # x, whether it is said to be a solution, 
 
 
 def by_solver(A: sp.csr_array, b: np.ndarray) -> Claim:
-    solver = specspmv.Solver(A, rtol=RTOL)
+    solver = specspmv.Solver(A, rtol=RTOL, threads=1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = solver.solve(b)
@@ -64,26 +72,30 @@ CONTENDERS = {
 }
 
 
-def check(name: str, A: sp.csr_array, b: np.ndarray, pipe: Connection) -> None:
+def check(name: str, A: sp.csr_array, b: np.ndarray, seconds: float, pipe: Connection) -> None:
     warnings.simplefilter("ignore")
+    signal.setitimer(signal.ITIMER_PROF, seconds)  # which ends the process
     try:
         x, is_claimed, remark = CONTENDERS[name](A, b)
     except (ValueError, RuntimeError) as refusal:
-        return pipe.send(("unsolved", str(refusal)))
+        return pipe.send(("unsolved", str(refusal), time.process_time()))
     is_right = np.linalg.norm(b - A @ x) <= SLACK * RTOL * np.linalg.norm(b)
-    pipe.send((("solved" if is_right else "false") if is_claimed else "unsolved", remark))
+    result = ("solved" if is_right else "false") if is_claimed else "unsolved"
+    pipe.send((result, remark, time.process_time()))
 
 
-def outcome(name: str, A: sp.csr_array, b: np.ndarray, seconds: float) -> tuple[str, str]:
+def outcome(name: str, A: sp.csr_array, b: np.ndarray, seconds: float) -> tuple[str, str, float]:
+    """One of `OUTCOMES`, a remark, and the seconds taken."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=check, args=(name, A, b, theirs))
+    process = context.Process(target=check, args=(name, A, b, seconds, theirs))
     process.start()
     theirs.close()
     try:
-        return ours.recv() if ours.poll(seconds) else ("timed out", "")
+        return ours.recv()
     except EOFError:
-        return "crashed", ""
+        process.join()
+        return "timed out" if process.exitcode == -signal.SIGPROF else "crashed", "", seconds
     finally:
         process.kill()
         process.join()
@@ -94,7 +106,9 @@ def main() -> None:
     parser.add_argument("paths", nargs="+", type=Path, help="matrix files, or their folders")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--every", type=int, default=1, help="take every so many files")
-    parser.add_argument("--seconds", type=float, default=20, help="the limit for one solve")
+    parser.add_argument(
+        "--seconds", type=float, default=20, help="of processor time, for one solve"
+    )
     arguments = parser.parse_args()
     counts = {name: Counter[str]() for name in arguments.only}
     stages = Counter[str]()
@@ -106,11 +120,12 @@ def main() -> None:
         A = A.astype(np.promote_types(A.dtype, np.float64))
         b = A @ np.random.default_rng(0).standard_normal(A.shape[0])
         found = {name: outcome(name, A, b, arguments.seconds) for name in counts}
-        for name, (result, _) in found.items():
+        for name, (result, *_) in found.items():
             counts[name][result] += 1
-        result, remark = found.get("Solver", ("", ""))
+        result, remark, seconds = found.get("Solver", ("", "", 0.0))
         stages[remark] += result == "solved"
-        results = "".join(f"{result:11}" for result, _ in found.values())
+        results = "".join(f"{result:11}" for result, *_ in found.values())
+        remark = f"{seconds:4.1f} s  {remark}" if result else ""
         print(f"{path.name.partition('.')[0][:31]:32}{results}{remark}", flush=True)
     print(f"\n{'':10}" + "".join(f"{result:>11}" for result in OUTCOMES))
     for name, count in counts.items():
@@ -120,4 +135,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SPECSPMV_CACHE_DIR"] = cache  # or a solve would start where the last run ended
+        main()

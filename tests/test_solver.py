@@ -9,7 +9,7 @@ import specspmv
 from specspmv import Solver, gallery
 from specspmv.analysis.problem import Problem
 from specspmv.runtime.context import Context
-from specspmv.solvers.automatic import direct, policy
+from specspmv.solvers.automatic import fill, policy
 from specspmv.solvers.automatic.survey import survey
 
 DEFINITE = gallery.diffusion(12, 13)
@@ -92,7 +92,7 @@ def test_there_is_no_direct_solve_under_a_forced_method():
 
 
 def test_there_is_no_direct_solve_that_does_not_fit(monkeypatch):
-    monkeypatch.setattr(type(direct.SYSTEM), "memory_bytes", lambda _: 1000)
+    monkeypatch.setattr(type(fill.SYSTEM), "memory_bytes", lambda _: 1000)
     solver = Solver(sp.csr_array((ROWS, ROWS)))
     missed(solver, load(ROWS), "nothing is left to try")
     assert "might not fit" in solver.explain() and "SuperLU" not in solver.explain()

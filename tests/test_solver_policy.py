@@ -74,6 +74,21 @@ def test_a_direct_solve_waits_until_its_price_has_been_spent():
     assert 5 < done * policy.iteration_seconds(JACOBI, LARGE) < 7
 
 
+def test_minres_that_slows_down_like_a_power_goes_direct_sooner():
+    minres, at = Stage("minres", "jacobi"), LARGE._replace(direct=50.0)
+    verdict, done = replay(lambda k: 9 - 1.5 * math.log10(k), [DIRECT], at, minres)
+    assert verdict.stage == DIRECT and 20 < done * policy.iteration_seconds(minres, at) < 25
+
+
+def test_a_good_order_is_sought_only_in_a_long_solve_that_is_far_from_its_end():
+    def repays(done, total, at=LARGE):
+        history = [Progress(k, steady(total)(k)) for k in (1, done // 2, done)]
+        return policy.repays_ordering(JACOBI, history, at)
+
+    assert repays(5000, 20_000) and not repays(2000, 20_000) and not repays(5000, 6000)
+    assert not repays(5000, 20_000, LARGE._replace(direct=1.0))
+
+
 @pytest.mark.parametrize(
     ("digits", "reason"), [(lambda k: 8, "it stalled"), (lambda k: 8 + k / 10, "it diverged")]
 )

@@ -58,7 +58,7 @@ def solved_together(
     engine, activity = course.engines[course.stage], f"{course.stage}, on blocks of columns"
     with course.journal.timing(activity):
         if isinstance(engine, DirectSolve):
-            X, iterations = engine.solve(B.astype(dtype, order="F")), 1
+            X, iterations = engine.factors.solve(B.astype(dtype, order="F")), 1
             X[~np.isfinite(X)] = 0
         else:
             given = B[:, :count], None if X0 is None else X0[:, :count]

@@ -11,7 +11,7 @@ from scipy.linalg import norm
 
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.system import SYSTEM
-from specspmv.solvers.automatic import direct, policy
+from specspmv.solvers.automatic import policy
 from specspmv.solvers.automatic.direct import DirectSolve
 from specspmv.solvers.automatic.engines import Engines
 from specspmv.solvers.automatic.iteration import Answer, Column, may_mix
@@ -23,6 +23,7 @@ from specspmv.solvers.minres import INDEFINITE_M
 from specspmv.solvers.restarts import NOT_FINITE
 
 INDEFINITE = "A or M is indefinite"
+UNFIT = "a direct solve might not fit in memory"
 FAILURES = {NOT_FINITE: "NaN or infinity turned up", INDEFINITE_M: "M is indefinite"}
 
 
@@ -51,20 +52,19 @@ class Course:
     def begin(self, survey: MatrixSurvey, allowed: list[Stage], stage: Stage) -> None:
         """For a new matrix."""
         self.survey, self.allowed, self.stage = survey, allowed, stage
-        self.engines.follow(survey.reciprocals, stage)
+        self.engines.follow(survey, stage)
         self._unsuited: set[Stage] = set()
-        self._direct_price: float | None = None
         sizes, limit = abs(survey.reciprocals), policy.MIXED_RANGE
         is_in_range = 1 / limit < sizes.min() and sizes.max() < limit
         self._is_tame = is_in_range and survey.eigenvalue > policy.MIXED_EIGENVALUE
         self._may_mix = False
-        self._singularity = ""  # as the direct solve has found it
 
     def solve(self, column: Column, x0: Array | None, maxiter: int | None) -> Answer:
         """The first answer that meets the goal, or else the best. `b` is finite, and not zero."""
         self._failed = set(self._unsuited)
         self._may_mix = self._is_tame and may_mix(column)
         self._left: set[Stage] = set()  # for being slow
+        self._finding = ""  # why the direct solve has failed
         best, iterations = Answer(np.zeros_like(column.b), 0, 1, math.inf), 0
         reached = 1.0  # the residual that a new start must beat
         stage: Stage | None = self.stage
@@ -122,6 +122,8 @@ class Course:
         with self.journal.timing(str(stage)):
             if isinstance(engine := self.engines[stage], DirectSolve):
                 answer = engine.run(self.A.operator, column, x0, max(maxiter, 1))
+                if answer.info and engine.finding:
+                    attempt.verdict, self._finding = Verdict(None, engine.finding), engine.finding
             else:
                 answer = engine.run(self.A, column, x0, maxiter, partial(self._review, attempt))
                 self._book(attempt, answer)
@@ -138,7 +140,7 @@ class Course:
             }
             self._failed |= {stage} if stage == DIRECT else alike
             if stage == DIRECT:
-                self._singularity = str(error)
+                self._finding = str(error)
             return str(error) or "there is not enough memory"
         return ""
 
@@ -153,8 +155,8 @@ class Course:
             else:
                 self._left.add(stage)
             ending = f"moved to {following}" if following else "nothing is left to try"
-            if following is None and self._singularity not in reason:
-                ending += f", and {self._singularity}"
+            if following is None and self._finding not in reason:
+                ending += f", and {self._finding}"
         self.journal.note(f"{stage}, after {iterations:,} iterations: {reason}; {ending}")
         return following
 
@@ -166,7 +168,9 @@ class Course:
             self._failed |= {other for other in self.allowed if other.method == stage.method}
         open_stages = [other for other in self.allowed if other not in self._failed]
         if DIRECT in open_stages:
-            self._price_direct()
+            self._price_direct(exactly=open_stages == [DIRECT])
+            if self.engines.factorings.price == math.inf:
+                self._finding = UNFIT
         return policy.after_failure(open_stages, self._situation(stage))
 
     def _review(
@@ -206,13 +210,15 @@ class Course:
     def _verdict(self, stage: Stage, history: list[Progress], is_definite: bool) -> Verdict | None:
         others = [other for other in self.allowed if other != stage and other not in self._failed]
         if DIRECT in others and policy.repays_pricing(stage, history, self._situation(stage)):
-            self._price_direct()
+            self._price_direct(exactly=False)
+            if policy.repays_ordering(stage, history, self._situation(stage)):
+                self._price_direct(exactly=True)
         at, age = self._situation(stage), self.engines.ageing(stage)
         if age.is_stale and policy.repays_refresh(stage, history, age.wasted, at):
             return Verdict(stage, "the preconditioner of an earlier matrix had become dear")
         if not is_definite and any(other.method != "cg" for other in others):
             return Verdict(None, INDEFINITE)
-        if not others and not age.is_stale:  # the user's choice, or the last hope
+        if not others and not age.is_stale and DIRECT not in self.allowed:  # the user's method
             return None
         return policy.review(stage, history, [s for s in others if s not in self._left], at)
 
@@ -227,18 +233,21 @@ class Course:
                 age.pace = answer.iterations / digits
 
     def _situation(self, stage: Stage) -> Situation:
-        A, price = self.A, math.inf if self._direct_price is None else self._direct_price
+        A, price = self.A, self.engines.factorings.price or math.inf
         facts = A.multiply, A.threads, A.is_packed, A.context.store is not None
         outlook = self.survey.eigenvalue, self.further, price, self.engines.ageing(stage).pace
         mixes = self._may_mix and A.suits_single
         return Situation(A.matrix.shape[0], *facts, *outlook, mixes, A.matrix.nnz)
 
-    def _price_direct(self) -> None:
-        if self._direct_price is None:
-            with self.journal.timing("pricing a direct solve"):
-                self._direct_price = direct.price(self.A.matrix)
-            if self._direct_price == math.inf:
-                self.journal.note("a direct solve might not fit in memory")
+    def _price_direct(self, exactly: bool) -> None:
+        factorings = self.engines.factorings
+        before = factorings.price
+        with self.journal.timing("pricing a direct solve"):
+            factorings.bound()
+            if exactly:
+                factorings.count()
+        if factorings.price == math.inf != before:
+            self.journal.note(UNFIT)
 
     def _is_rounding(self, b: Array, answer: Answer) -> bool:
         """Whether the residual is small, and no larger than the error in working it out."""

@@ -1,90 +1,92 @@
-"""The last stage: SuperLU's factors, in double precision, with iterative refinement."""
+"""The last stage: iterative refinement, with whichever of the matrix's factors reach the goal."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import norm
-from scipy.sparse.linalg import splu
 
 from specspmv.operator.operator import Operator
 from specspmv.runtime.arrays import Array
-from specspmv.runtime.system import SYSTEM
-from specspmv.solvers.automatic import policy
+from specspmv.solvers.automatic.factors import Factorings, PivotedFactors
 from specspmv.solvers.automatic.iteration import Answer, Column
-from specspmv.solvers.maps import adapted
 from specspmv.solvers.restarts import NOT_FINITE, STAGNATION
 
 REFINEMENTS = 10
-
-
-def price(matrix: sp.csr_array) -> float:
-    """Estimated seconds to factor it, or infinity if the factors might not fit in memory.
-
-    They are taken to fill the envelope of the reverse Cuthill-McKee order. SuperLU's own order
-    usually fills less.
-    """
-    from scipy.sparse.csgraph import reverse_cuthill_mckee  # which is slow to import
-
-    rows = matrix.shape[0]
-    pattern = sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
-    graph = pattern + pattern.T + sp.eye_array(rows, dtype=bool, format="csr")
-    ranks = np.empty(rows, np.int64)
-    ranks[reverse_cuthill_mckee(graph, symmetric_mode=True)] = np.arange(rows)
-    firsts = np.minimum.reduceat(ranks[graph.indices], graph.indptr[:-1])
-    heights = np.cumsum(np.bincount(firsts, minlength=rows)) - np.arange(rows, dtype=float)
-    entries, entry_bytes = 2 * heights.sum(), np.promote_types(matrix.dtype, "d").itemsize + 4
-    room = policy.DIRECT_MEMORY * SYSTEM.memory_bytes()
-    if entries * entry_bytes > room or matrix.nnz >= 2**31:
-        return math.inf
-    work = policy.DIRECT_ENTRY_SECONDS * entries + policy.DIRECT_FLOP_SECONDS * (heights**2).sum()
-    return float(policy.DIRECT_SECONDS + work)
+OUT_OF_RANGE = "the matrix is singular or nearly so, and b is not in its range"
 
 
 class DirectSolve:
-    """Raises ValueError if the matrix is singular."""
+    """Raises ValueError if no `factors` can be made.
 
-    def __init__(self, matrix: sp.csr_array) -> None:
-        columns = np.bincount(matrix.indices, minlength=matrix.shape[1])
-        for name, lengths in (("row", np.diff(matrix.indptr)), ("column", columns)):
-            if not lengths.all():
-                raise ValueError(f"the matrix is singular: {name} {lengths.argmin()} is empty")
-        self._dtype = np.promote_types(matrix.dtype, np.float64)
-        try:
-            self._factors = splu(matrix.astype(self._dtype).tocsc())
-        except RuntimeError as error:
-            raise ValueError(f"the matrix is singular: SuperLU says {str(error)!r}") from None
+    After a run that fails, `finding` is what it has learnt of the reason, if anything.
+    """
+
+    def __init__(self, factorings: Factorings) -> None:
+        self._ways, self._refusals, self.finding = list(factorings), dict[int, str](), ""
+        self._way = -1
+        if (first := next(self._others(), None)) is None:
+            raise ValueError(self._refused())
+        self._way, self.factors = first
 
     def __repr__(self) -> str:
-        return f"<SuperLU factors of {self._dtype}, {self._factors.nnz} nonzeros>"
-
-    def solve(self, b: Array) -> Array:
-        """With the factors alone, for one vector or for all columns in one sweep."""
-        with np.errstate(all="ignore"):
-            solve = adapted(self._factors.solve, self._dtype, b.dtype, rounds=False)
-            return np.asarray(solve(b), b.dtype)
+        return repr(self.factors)
 
     def run(self, A: Operator, column: Column, x0: Array | None, maxiter: int) -> Answer:
-        """Each solve with the factors counts as an iteration. `x0` is used if it beats zero."""
-        b, size = column.b, norm(column.b)
-        goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
-        if x0 is not None and (left := norm(rest := b - A @ x0, check_finite=False)) < size:
-            x, r, residual = x0.copy(), rest, left
-        if residual <= goal:
-            return Answer(x, 0, 0, residual / size)
-        for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
-            with np.errstate(all="ignore"):
-                trial = x + self.solve(r)
-                r = b - A @ trial
-            if not math.isfinite(left := norm(r, check_finite=False)):
-                return Answer(x, iterations, NOT_FINITE, residual / size)
-            is_falling = left <= STAGNATION * residual
-            if left < residual:
-                x, residual = trial, left
-            if column.callback:
-                column.callback(x.copy())
-            if residual <= goal or not is_falling:
+        """Each solve with factors counts as an iteration. Those that reach the goal are kept."""
+        answers, iterations, out_of_range = [], 0, math.inf
+        for way, factors in chain([(self._way, self.factors)], self._others()):
+            answers.append(answer := _refined(factors, A, column, x0, maxiter - iterations))
+            iterations += answer.iterations
+            if answer.info == 0:
+                self._way, self.factors = way, factors
+            if answer.info == 0 or iterations >= maxiter:
                 break
-        return Answer(x, iterations, 0 if residual <= goal else iterations, residual / size)
+            if factors.is_out_of_range(column.b - A @ answer.x):
+                out_of_range = min(out_of_range, answer.residual)
+        best = min(answers, key=lambda answer: answer.residual)
+        # A residual proves nothing if it may be rounding, or if other factors removed much of it.
+        is_proven = math.sqrt(np.finfo(best.x.dtype).eps) < out_of_range <= 2 * best.residual
+        self.finding = OUT_OF_RANGE if is_proven else self._refused()
+        return best._replace(iterations=iterations)
+
+    def _others(self) -> Iterator[tuple[int, PivotedFactors]]:
+        """The factors that can be made, but for those in use, each when it is asked for."""
+        for way, make in enumerate(self._ways):
+            if way != self._way and way not in self._refusals:
+                try:
+                    yield way, make()
+                except (ValueError, MemoryError) as error:
+                    self._refusals[way] = str(error) or "there is not enough memory"
+
+    def _refused(self) -> str:
+        return ", and ".join(dict.fromkeys(self._refusals.values()))
+
+
+def _refined(
+    factors: PivotedFactors, A: Operator, column: Column, x0: Array | None, maxiter: int
+) -> Answer:
+    """`x0` is used if it beats zero."""
+    b, size = column.b, norm(column.b)
+    goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
+    if x0 is not None and (left := norm(rest := b - A @ x0, check_finite=False)) < size:
+        x, r, residual = x0.copy(), rest, left
+    if residual <= goal:
+        return Answer(x, 0, 0, residual / size)
+    for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
+        with np.errstate(all="ignore"):
+            trial = x + factors.solve(r)
+            r = b - A @ trial
+        if not math.isfinite(left := norm(r, check_finite=False)):
+            return Answer(x, iterations, NOT_FINITE, residual / size)
+        is_falling = left <= STAGNATION * residual
+        if left < residual:
+            x, residual = trial, left
+        if column.callback:
+            column.callback(x.copy())
+        if residual <= goal or not is_falling:
+            break
+    return Answer(x, iterations, 0 if residual <= goal else iterations, residual / size)

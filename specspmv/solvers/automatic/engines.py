@@ -12,10 +12,12 @@ from scipy.sparse.linalg import LinearOperator
 from specspmv.runtime.arrays import Array
 from specspmv.solvers import arguments
 from specspmv.solvers.automatic.direct import DirectSolve
+from specspmv.solvers.automatic.factors import Factorings
 from specspmv.solvers.automatic.iteration import Iteration
 from specspmv.solvers.automatic.journal import Journal
 from specspmv.solvers.automatic.kernels import SystemMatrix
 from specspmv.solvers.automatic.policy import DIRECT, SETUP, Stage
+from specspmv.solvers.automatic.survey import MatrixSurvey
 from specspmv.solvers.preconditioners.multigrid.amg import amg
 
 
@@ -46,7 +48,7 @@ class Engines:
         if stage not in self._made:
             if stage == DIRECT:
                 with self._journal.timing("set-up of SuperLU"):
-                    self._made[stage] = DirectSolve(self._A.matrix)
+                    self._made[stage] = DirectSolve(self.factorings)
             else:
                 self._made[stage] = Iteration(stage.method, self._preconditioner(stage))
         return self._made[stage]
@@ -64,9 +66,10 @@ class Engines:
         self._made = {stage: self._made[stage]} if stage in self._made else {}
         self._ages = {stage.preconditioner: self.ageing(stage)}
 
-    def follow(self, reciprocals: Array, stage: Stage) -> None:
-        """A has new values, and this inverse diagonal. The stage's set-up is kept if it has one."""
-        self._reciprocals, engine = reciprocals, self._made.get(stage)
+    def follow(self, survey: MatrixSurvey, stage: Stage) -> None:
+        """A has new values, with this survey. The stage's set-up is kept if it has one."""
+        self.factorings = Factorings(self._A, survey.kind)
+        self._reciprocals, engine = survey.reciprocals, self._made.get(stage)
         M = engine.M if isinstance(engine, Iteration) and stage.preconditioner in SETUP else None
         if M is not None and M.dtype == self._A.matrix.dtype:
             self.keep_only(stage)

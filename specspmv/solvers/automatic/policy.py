@@ -69,9 +69,13 @@ SWEEPS, LEAST_ITERATIONS = 10, 100  # without `maxiter`, a stage gets so many ti
 ROUNDING = 1.0  # a residual within so many epsilons of |A| |x| + |b| cannot be made smaller
 RESTART = 30  # of gmres
 
-DIRECT_SURVEY = 1000  # multiplies spent before the ordering that prices a direct solve is made
+# Multiplies spent before a direct solve is priced: by a quick bound, and by a good order.
+DIRECT_SURVEY, DIRECT_ORDERING = 1000, 3000
 DIRECT_SECONDS, DIRECT_ENTRY_SECONDS, DIRECT_FLOP_SECONDS = 0.002, 2e-8, 2e-10
+MINRES_WAIT = 0.4  # of that price: once slow on an indefinite matrix, minres seldom speeds up
 DIRECT_MEMORY = 0.5  # the share of the machine's that the factors may take
+# A singular matrix that is not Hermitian is usually a mistake, of which its user should hear soon.
+AUGMENTED_SECONDS = 30.0  # the most for the factors that might solve with it all the same
 
 TOGETHER = 8  # columns in a block
 # What a column in a block pays, beside one alone: for the matrices, which are read once but as
@@ -208,7 +212,8 @@ def review(
         if _is_upgrade(stage, other)
     }
     # A direct solve is the last resort, so it waits until its price has been spent in vain.
-    if DIRECT in untried and not offers and each * done * (1 + at.further) > at.direct:
+    wait = at.direct * (MINRES_WAIT if stage.method == "minres" else 1.0)
+    if DIRECT in untried and not offers and each * done * (1 + at.further) > wait:
         offers[DIRECT] = at.direct
     if offers and MARGIN * offers[best := min(offers, key=offers.__getitem__)] < staying:
         solves = f", and {at.further:.0f} more solves" if at.further >= 1 else ""
@@ -252,6 +257,13 @@ def repays_pricing(stage: Stage, history: Sequence[Progress], at: Situation) -> 
     """Whether the stage has run for so long that a direct solve might be cheaper."""
     spent = history[-1].iterations * iteration_seconds(stage, at)
     return spent > DIRECT_SECONDS + DIRECT_SURVEY * at.multiply
+
+
+def repays_ordering(stage: Stage, history: Sequence[Progress], at: Situation) -> bool:
+    """Whether to look for a lower price than the bound: the stage has run long, and will again."""
+    iterations = min(history[-1].iterations, forecast(stage, history, at))
+    seconds = iterations * iteration_seconds(stage, at)
+    return DIRECT_SECONDS + DIRECT_ORDERING * at.multiply < seconds < at.direct
 
 
 def products_to_come(stage: Stage, history: Sequence[Progress], at: Situation) -> float:
