@@ -101,9 +101,16 @@ def test_a_slow_solve_goes_direct_where_only_a_good_order_fits(monkeypatch, full
     for name in ("SECONDS", "SURVEY", "ORDERING", "ENTRY_SECONDS"):  # as if it were large
         monkeypatch.setattr(policy, f"DIRECT_{name}", 0)
     assert fill.envelope_price(A) == math.inf
-    solver, b = Solver(A), A @ load(3000)
+    solver, b = Solver(A, M=None), A @ load(3000)
     check(A, b, solver.solve(b))
     assert stage(solver) == "direct solve by SuperLU"
+
+
+def test_no_stage_is_taken_up_again_once_b_is_out_of_range(monkeypatch, full):
+    for name in ("SECONDS", "SURVEY", "ENTRY_SECONDS", "FLOP_SECONDS"):
+        monkeypatch.setattr(policy, f"DIRECT_{name}", 1e-12)
+    solver = Solver(GRAPH, M=None)
+    assert missed(solver, load(ROWS), "direct solve .* not in its range; nothing").iterations < 30
 
 
 def test_the_last_stage_is_given_up_when_it_stalls(monkeypatch, full):

@@ -12,7 +12,7 @@ from scipy.linalg import norm
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.system import SYSTEM
 from specspmv.solvers.automatic import policy
-from specspmv.solvers.automatic.direct import DirectSolve
+from specspmv.solvers.automatic.direct import OUT_OF_RANGE, DirectSolve
 from specspmv.solvers.automatic.engines import Engines
 from specspmv.solvers.automatic.iteration import Answer, Column, may_mix
 from specspmv.solvers.automatic.journal import Journal
@@ -162,6 +162,8 @@ class Course:
 
     def _after_failure(self, stage: Stage, reason: str) -> Stage | None:
         self._failed.add(stage)
+        if reason == OUT_OF_RANGE:
+            return None
         if stage == DIRECT:  # only a stage that was left for being slow may yet succeed
             self._failed |= set(self.allowed) - self._left
         elif reason == INDEFINITE and stage.preconditioner in ("none", "jacobi"):
