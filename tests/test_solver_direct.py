@@ -87,7 +87,7 @@ def test_the_price_of_an_order_counts_its_fill_exactly(monkeypatch):
     assert fill.minimum_degree(A, Context()).price == math.inf
 
 
-def test_solver_answers_for_a_directed_graph_or_says_why_not():
+def test_solver_answers_for_a_directed_graph_or_says_why_not(full):
     solver, b = Solver(DIRECTED), DIRECTED @ load(ROWS, 5)
     check(DIRECTED, b, solver.solve(b))
     assert stage(solver) == "direct solve by SuperLU"

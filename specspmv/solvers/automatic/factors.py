@@ -138,8 +138,6 @@ class Factorings:
         return least > -NULL * greatest
 
     def _pivoted(self) -> PivotedFactors:
-        from scipy.sparse.csgraph import structural_rank  # which is slow to import
-
         A = self._matrix
         columns = np.bincount(A.indices, minlength=A.shape[1])
         for name, lengths in (("row", np.diff(A.indptr)), ("column", columns)):
@@ -147,7 +145,7 @@ class Factorings:
                 raise ValueError(f"the matrix is singular: {name} {lengths.argmin()} is empty")
         if self.bound() == math.inf:
             raise ValueError("factors with pivoting might not fit in memory")
-        if (rank := structural_rank(A)) < A.shape[0]:
+        if (rank := _structural_rank(A)) < A.shape[0]:
             raise ValueError(f"the matrix is singular: its pattern allows a rank of {rank:,}")
         return PivotedFactors(A)
 
@@ -168,6 +166,19 @@ class Factorings:
         if self._order is None:
             self._order = fill.minimum_degree(hermitian, self._A.context)
         return self._order
+
+
+def _structural_rank(matrix: sp.csr_array) -> int:
+    """As the greatest flow from rows to columns. scipy's own function can take exponential time."""
+    from scipy.sparse.csgraph import maximum_flow  # which is slow to import
+
+    rows, nnz = matrix.shape[0], matrix.nnz
+    source, sink = 2 * rows, 2 * rows + 1
+    heads = [rows + matrix.indices, np.full(rows, sink), np.arange(rows)]
+    starts = [matrix.indptr, nnz + 1 + np.arange(rows), [nnz + 2 * rows] * 2]
+    arrays = (np.concatenate(parts).astype(np.int32) for parts in (heads, starts))
+    network = sp.csr_array((np.ones(nnz + 2 * rows, np.int32), *arrays), (sink + 1, sink + 1))
+    return int(maximum_flow(network, source, sink, method="dinic").flow_value)
 
 
 def _sizes(matrix: sp.csr_array) -> Array:
