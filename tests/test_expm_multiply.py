@@ -7,8 +7,12 @@ from krylov import error, hermitian, numbers, tuned
 from scipy.linalg import expm
 from scipy.sparse import linalg
 
+from specspmv import gallery
+from specspmv.analysis.problem import Problem
 from specspmv.operator import repeated
+from specspmv.runtime.context import Context
 from specspmv.solvers import expm_multiply
+from specspmv.solvers.spectral import products
 
 H, x = hermitian(sides=(7, 6)), numbers(42)
 GENERAL = sp.csr_array(H - 1.5 * sp.triu(H, 1))
@@ -98,3 +102,19 @@ def test_a_matrix_that_is_not_canonical_is_left_as_it_was():
     A = sp.csr_array((data, indices, np.array([0, 3, 4], np.int32)))
     assert error(expm_multiply(A, [1, 2]), expm([[2, 4], [4, 0]]) @ [1, 2]) < 1e-13
     assert (A.indices.tolist(), A.data.tolist()) == ([1, 0, 1, 0], [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(("dtype", "allowed"), [("float32", 1e-5), ("float64", 1e-13)])
+def test_one_value_off_the_diagonal_is_kept_apart_from_it(dtype, allowed, monkeypatch):
+    monkeypatch.setattr(products, "cache_bytes", lambda level: 0)
+    potential = np.resize([0, -1, 2.5, 3], 900)  # absent, equal to the others, and different
+    lattice = gallery.poisson(30, 30) + sp.diags_array(potential - 4)
+    A, b = sp.csr_array(lattice, dtype=dtype), numbers(900).astype(dtype)
+    A.eliminate_zeros()
+    for is_uniform in True, False:
+        assert (products.split_for(Problem(A, Context()), 1).diagonal is not None) == is_uniform
+        for exponent in -A, A * np.complex64(1j):
+            found, expected = expm_multiply(exponent, b), linalg.expm_multiply(exponent, b)
+            assert found.dtype == exponent.dtype
+            assert error(found, expected) < allowed
+        A[0, 30] = A[30, 0] = -2  # which the samples miss

@@ -25,7 +25,12 @@ def powers(tuned: TunedMatrix, x: Any, steps: Any, out: Array | None) -> Array:
 
 
 def chebyshev(
-    tuned: TunedMatrix, coefficients: Any, x: Any, bounds: Any, out: Array | None
+    tuned: TunedMatrix,
+    coefficients: Any,
+    x: Any,
+    bounds: Any,
+    out: Array | None,
+    diagonal: Array | None = None,
 ) -> Array:
     if tuned.problem.semiring != PLUS_TIMES:
         raise ValueError(f"chebyshev needs plus_times, not {tuned.problem.semiring}")
@@ -36,7 +41,7 @@ def chebyshev(
 
     def compute(x: Array, y: Array) -> None:
         if len(weights) > 1:
-            return passes.chebyshev(tuned, weights, interval, x, y)
+            return passes.chebyshev(tuned, weights, interval, x, y, diagonal)
         with np.errstate(all="ignore"):  # the kernels of other degrees do not warn either
             np.multiply(x, weights[0].item(), out=y)
 

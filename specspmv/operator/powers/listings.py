@@ -23,14 +23,14 @@ def first_pass(degree: int, depth: int) -> int:
     return min(degree, (degree - 2) % depth + 2)
 
 
-def chebyshev(A: Matrix, dtypes: tuple[str, str, str], head: int, depth: int) -> Program:
+def chebyshev(A: Matrix, dtypes: tuple[str, str, str, str], head: int, depth: int) -> Program:
     """`total = Σ c[k] T[k]`, in a pass of `head` steps and then passes of an even `depth`.
 
-        T[0] = x,  T[1] = scale / 2 (A - centre) x,  T[k] = scale (A - centre) T[k-1] - T[k-2]
+        T[0] = x,  T[1] = (scale A - shift) x / 2,  T[k] = (scale A - shift) T[k-1] - T[k-2]
 
     T[k] overwrites T[k-2], and terms join the total in pairs, counted from the last. So every
     depth gives the same bits. Clenshaw's recurrence needs a vector less, but complex coefficients
-    would make its every multiply complex.
+    would make its every multiply complex. `shift` is a number, or a diagonal if it has a type.
     """
 
     def term(v: Namespace, k: int) -> Symbol:
@@ -43,12 +43,11 @@ def chebyshev(A: Matrix, dtypes: tuple[str, str, str], head: int, depth: int) ->
             v.total += v.c[index] * term(v, k) + v.c[index - 1] * term(v, k - 1)
 
     def listing(v: Namespace) -> None:
-        v.shift = v.scale * v.centre
-        v.odd = v.scale / 2 * (A @ v.x - v.centre * v.x)
+        v.odd = 0.5 * (v.scale * (A @ v.x) - v.shift * v.x)
         if head % 2:
             v.total = v.c[0] * v.x + v.c[1] * v.odd
         if head > 1:
-            v.even = v.scale * (A @ v.odd - v.centre * v.odd) - v.x
+            v.even = v.scale * (A @ v.odd) - v.shift * v.odd - v.x
             if head % 2 == 0:
                 v.total = v.c[0] * v.x + v.c[1] * v.odd + v.c[2] * v.even
             for k in range(3, head + 1):
@@ -57,12 +56,12 @@ def chebyshev(A: Matrix, dtypes: tuple[str, str, str], head: int, depth: int) ->
                 for k in range(depth):
                     step(v, head + 1 + k, first + k)
 
-    of_x, of_coefficients, of_total = dtypes
+    of_x, of_coefficients, of_total, of_shift = dtypes
     return Program(
         listing,
         x=vector(of_x, A.rows),
         total=vector(of_total, A.rows, "out"),
         c=array(of_coefficients),
-        centre=scalar(),
+        shift=vector(of_shift, A.rows) if of_shift else scalar(),
         scale=scalar(),
     )

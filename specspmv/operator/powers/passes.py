@@ -76,18 +76,29 @@ def _passes(blocking: Plan, steps: int) -> list[slice]:
 
 
 def chebyshev(
-    tuned: TunedMatrix, coefficients: Array, bounds: tuple[float, float], x: Array, out: Array
+    tuned: TunedMatrix,
+    coefficients: Array,
+    bounds: tuple[float, float],
+    x: Array,
+    out: Array,
+    diagonal: Array | None = None,
 ) -> None:
-    """A series of degree one or more. The terms have the type of `x`, even if `out` has not."""
-    dtypes, (low, high) = (x.dtype.char, coefficients.dtype.char, out.dtype.char), bounds
+    """A series of degree one or more, in the matrix plus any `diagonal`.
+
+    The terms have the type of `x`, even if `out` has not.
+    """
+    low, high = bounds
     centre, scale = low / 2 + high / 2, 2 / (high / 2 - low / 2)
+    shift = scale * (centre if diagonal is None else centre - diagonal)
+    of_shift = "" if diagonal is None else diagonal.dtype.char
+    dtypes = x.dtype.char, coefficients.dtype.char, out.dtype.char, of_shift
 
     def work(blocking: Plan, degree: int) -> Array:
         depth = max(2, blocking["depth"])
         shape = dtypes, listings.first_pass(degree, depth), depth
         run = _compiled(tuned, blocking, listings.chebyshev, *shape)
         tuned.keep_only_workspace_of(run)
-        _require(run(x, out, coefficients[: degree + 1], centre, scale))
+        _require(run(x, out, coefficients[: degree + 1], shift, scale))
         return out
 
     key, vectors, degree = ("chebyshev", x.dtype), 3 * x.nbytes, len(coefficients) - 1

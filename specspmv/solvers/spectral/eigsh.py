@@ -20,8 +20,8 @@ from specspmv.solvers import arguments
 from specspmv.solvers.maps import adapted
 from specspmv.solvers.spectral.eigenvalues import ORDERS, EigenSearch
 from specspmv.solvers.spectral.filters import Filter
-from specspmv.solvers.spectral.hermitian import tuned_for
 from specspmv.solvers.spectral.lanczos import Apply, LanczosBasis
+from specspmv.solvers.spectral.products import tuned_for
 
 LEAST_VECTORS, DEFAULT_SWEEPS = 20, 10  # scipy's `ncv`, and its `maxiter` over the rows
 USUAL_MULTIPLIES = 80  # for each eigenvalue, to say how much tuning is repaid

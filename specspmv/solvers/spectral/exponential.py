@@ -18,12 +18,8 @@ from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers import arguments
-from specspmv.solvers.spectral.hermitian import (
-    gershgorin,
-    hermitian_multiple,
-    real_multiple,
-    tuned_for,
-)
+from specspmv.solvers.spectral.hermitian import gershgorin, hermitian_multiple, real_multiple
+from specspmv.solvers.spectral.products import Split, split_for, tuned_for
 from specspmv.solvers.spectral.series import ChebyshevSeries, Series, TaylorSeries, evolved
 
 # To say how much tuning is repaid: the multiplies of any series, and Taylor's for each unit of
@@ -110,7 +106,7 @@ def _series(
     problem = replace(given.problem) if given else Problem(A, Context.of(None, cache=True))
     real = functools.cache(lambda: real_multiple(problem))
 
-    def as_hermitian() -> tuple[TunedMatrix | None, complex, tuple[float, float]] | None:
+    def as_hermitian() -> tuple[Split | None, complex, tuple[float, float]] | None:
         """None in place of a tuned matrix stands for the given one, which keeps this result."""
         if (part := hermitian_multiple(real())) is None:
             return None
@@ -121,12 +117,12 @@ def _series(
             return None, part.factor, (low, high)
         zs = np.array(steps) * (factor * part.factor * (high / 2 - low / 2))
         calls = LEAST_MULTIPLIES + abs(zs.imag) + DECAYING_MULTIPLIES * abs(zs.real) ** 0.5
-        H = TunedMatrix.replanned(part.problem, given.tuner) if given else None
-        return H or tuned_for(part.problem, calls.sum()), part.factor, (low, high)
+        H = Split(TunedMatrix.replanned(part.problem, given.tuner)) if given else None
+        return H or split_for(part.problem, calls.sum()), part.factor, (low, high)
 
     if found := given.remembered("hermitian", as_hermitian) if given else as_hermitian():
         H, turn, bounds = found
-        return ChebyshevSeries(H or A._tuned, factor * turn, bounds)
+        return ChebyshevSeries(H or Split(A._tuned), factor * turn, bounds)
     if given is None:
         factor, problem = factor * real().factor, real().problem
         low, high = gershgorin(problem)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,9 @@ from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Complex, Value
 from specspmv.operator.orientation import with_data
-from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.program.arithmetic import hypot
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.passes import chunks, parallel
-from specspmv.tuning import payback
-from specspmv.tuning.tuner import Tuner
 
 
 class Multiple(NamedTuple):
@@ -91,11 +87,3 @@ def _discs(b: Builder, chunk: Value, *arrays: Pointer) -> None:
         low.set(low.minimum(centre - radius))
         high.set(high.maximum(centre + radius))
     ends[2 * chunk], ends[2 * chunk + 1] = low, high
-
-
-def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
-    """Tuned as far as so many multiplies repay."""
-    tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
-    if payback.repays_analysis(problem, calls):
-        return TunedMatrix.chosen(problem, tuner, perf_counter())
-    return TunedMatrix.unchecked(problem, payback.plain(problem))

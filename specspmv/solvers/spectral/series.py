@@ -32,6 +32,7 @@ from specspmv.program.symbols import maximum, norm
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers.maps import adapted
+from specspmv.solvers.spectral.products import Split
 from specspmv.solvers.system import REMEMBERED_PROGRAMS
 
 CANCELLATION = 256  # the most by which the terms of a step may exceed its result
@@ -84,7 +85,7 @@ class ChebyshevSeries:
     exponential at one bound, which `x` may come nowhere near.
     """
 
-    def __init__(self, H: TunedMatrix, factor: complex, bounds: tuple[float, float]) -> None:
+    def __init__(self, H: Split, factor: complex, bounds: tuple[float, float]) -> None:
         self._H, self._factor, self._bounds, self.longest = H, factor, bounds, math.inf
 
     def attempt(self, x: Array, time: complex) -> tuple[Array, float]:
@@ -94,7 +95,7 @@ class ChebyshevSeries:
             return x, abs(z) / LONGEST_ARGUMENT
         weights = coefficients(z, float(np.finfo(x.dtype).eps))
         weights = weights * np.exp(1j * centre.imag) if exponent.imag else weights.real
-        y = repeated.chebyshev(self._H, weights, x, self._bounds, None)
+        y = repeated.chebyshev(self._H.rest, weights, x, self._bounds, None, self._H.diagonal)
         if not exponent.real:
             return y, 0.0
         strain = _cancellation(*(float(vector_norm(v, check_finite=False)) for v in (x, y)))

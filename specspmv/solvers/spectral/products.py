@@ -1,0 +1,67 @@
+"""The kernels for one call, which knows about how many multiplies it will take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.values import sampled_entries
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
+from specspmv.operator.orientation import with_data
+from specspmv.operator.tuned_matrix import TunedMatrix
+from specspmv.plan import Plan
+from specspmv.runtime.arrays import Array
+from specspmv.runtime.passes import chunks, parallel
+from specspmv.runtime.target import cache_bytes
+from specspmv.tuning import payback
+from specspmv.tuning.tuner import Tuner
+
+
+def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
+    """Tuned as far as so many multiplies repay."""
+    tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
+    if payback.repays_analysis(problem, calls):
+        return TunedMatrix.chosen(problem, tuner, perf_counter())
+    return TunedMatrix.unchecked(problem, payback.plain(problem))
+
+
+class Split(NamedTuple):
+    """A matrix as the sum of a tuned one and, if that is not all, a real diagonal."""
+
+    rest: TunedMatrix
+    diagonal: Array | None = None
+
+
+def split_for(problem: Problem, calls: float) -> Split:
+    """As `tuned_for`. But where the multiplies are few, one value off the diagonal is not read.
+
+    That is so for most lattice Hamiltonians and Laplacians. The pattern then serves as it is, with
+    this value in every entry, and the diagonal makes up the difference.
+    """
+    A, (rows, columns, values) = problem.matrix, sampled_entries(problem)
+    couplings = np.unique(values[rows != columns])
+    is_brief = problem.nbytes > cache_bytes(2) and not payback.repays_analysis(problem, calls)
+    if is_brief and len(couplings) == 1 and A.dtype.kind == "f":
+        diagonal, is_mixed = np.zeros(problem.rows, A.dtype), np.zeros(1, np.int64)
+        work = chunks(problem.context, problem.rows, problem.nnz)
+        _excess(problem.context, work, A.indptr, A.indices, A.data, couplings, diagonal, is_mixed)
+        if not is_mixed[0]:
+            uniform = replace(problem, matrix=with_data(A, np.broadcast_to(couplings, problem.nnz)))
+            plan = Plan("unroll", payback.plain(problem).threads, values="fast")
+            return Split(TunedMatrix.unchecked(uniform, plan), diagonal)
+    return Split(tuned_for(problem, calls))
+
+
+@parallel
+def _excess(b: Builder, row: Value, *arrays: Pointer) -> None:
+    indptr, indices, data, coupling, diagonal, is_mixed = arrays
+    with b.loop(indptr[row], indptr[row + 1]) as entry, b.when(data[entry] != coupling[0]):
+        diagonal[row] = data[entry] - coupling[0]
+        with b.when(indices[entry] != row):
+            is_mixed.release(1)
