@@ -28,7 +28,7 @@ def measure(file: Path, M: str, rounds: int, cache: str) -> list[float]:
         [seconds(file, f"specspmv {M} {order}", cache=cache) for order in ORDERS]
         for _ in range(1 + rounds)
     ]
-    return list(np.min(times[1:], axis=0))
+    return np.min(times[1:], axis=0).tolist()
 
 
 def main() -> None:
