@@ -118,3 +118,10 @@ def test_one_value_off_the_diagonal_is_kept_apart_from_it(dtype, allowed, monkey
             assert found.dtype == exponent.dtype
             assert error(found, expected) < allowed
         A[0, 30] = A[30, 0] = -2  # which the samples miss
+
+
+def test_a_diagonal_that_is_kept_apart_is_as_precise_as_the_vector(monkeypatch):
+    monkeypatch.setattr(products, "cache_bytes", lambda level: 0)
+    A, b = sp.csr_array(sp.diags_array(x) - 0.3 * gallery.poisson(7, 6), dtype="f"), x[::-1]
+    assert products.split_for(Problem(A, Context()), 1).diagonal is not None
+    assert error(expm_multiply(A, b), expm(A.toarray().astype("d")) @ b) < 1e-13

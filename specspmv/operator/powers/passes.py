@@ -89,8 +89,10 @@ def chebyshev(
     """
     low, high = bounds
     centre, scale = low / 2 + high / 2, 2 / (high / 2 - low / 2)
-    shift = scale * (centre if diagonal is None else centre - diagonal)
-    of_shift = "" if diagonal is None else diagonal.dtype.char
+    of_shift = "" if diagonal is None else x.dtype.char.lower()
+    shift: float | Array = scale * centre
+    if diagonal is not None:
+        shift = (scale * (centre - diagonal)).astype(of_shift, copy=False)
     dtypes = x.dtype.char, coefficients.dtype.char, out.dtype.char, of_shift
 
     def work(blocking: Plan, degree: int) -> Array:

@@ -32,7 +32,10 @@ def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
 
 
 class Split(NamedTuple):
-    """A matrix as the sum of a tuned one and, if that is not all, a real diagonal."""
+    """A matrix as the sum of a tuned one and, if that is not all, a real diagonal.
+
+    The diagonal is in double precision, since vectors may be more precise than the matrix.
+    """
 
     rest: TunedMatrix
     diagonal: Array | None = None
@@ -48,7 +51,7 @@ def split_for(problem: Problem, calls: float) -> Split:
     couplings = np.unique(values[rows != columns])
     is_brief = problem.nbytes > cache_bytes(2) and not payback.repays_analysis(problem, calls)
     if is_brief and len(couplings) == 1 and A.dtype.kind == "f":
-        diagonal, is_mixed = np.zeros(problem.rows, A.dtype), np.zeros(1, np.int64)
+        diagonal, is_mixed = np.zeros(problem.rows), np.zeros(1, np.int64)
         work = chunks(problem.context, problem.rows, problem.nnz)
         _excess(problem.context, work, A.indptr, A.indices, A.data, couplings, diagonal, is_mixed)
         if not is_mixed[0]:
@@ -62,6 +65,6 @@ def split_for(problem: Problem, calls: float) -> Split:
 def _excess(b: Builder, row: Value, *arrays: Pointer) -> None:
     indptr, indices, data, coupling, diagonal, is_mixed = arrays
     with b.loop(indptr[row], indptr[row + 1]) as entry, b.when(data[entry] != coupling[0]):
-        diagonal[row] = data[entry] - coupling[0]
+        diagonal[row] = data[entry].to("d") - coupling[0].to("d")
         with b.when(indices[entry] != row):
             is_mixed.release(1)
