@@ -211,11 +211,8 @@ def _compare_triangles(b: Builder, chunk: Value, *arrays: Pointer, conjugate: bo
                 parts = real + 0.0, is_below.select(-imaginary, imaginary) + 0.0
                 counts |= imaginary != 0.0
             digest = mix(row.minimum(column) << 32, row.maximum(column))
-            for word in (
-                *(part.as_integer().to(np.int64) for part in parts),
-                row + column,
-                gap.like(0),
-            ):
+            words = [part.as_integer().to(np.int64) for part in parts]
+            for word in *words, row + column, gap.like(0):  # the last two only stir the bits
                 digest = mix(digest, word)
             gap += counts.select(is_below.select(-digest, digest), 0)
     gaps[chunk] = gap

@@ -85,12 +85,9 @@ def listed(context: Context, indptr: Array, rows: Array, tiles: Tiles, height: i
     lanes, firsts = context.target.simd.lanes, np.searchsorted(rows, tiles.bounds)
     counts = -(-np.diff(firsts) // lanes)
     places, work = offsets(counts * lanes), chunks(context, len(tiles), len(rows))
-    dealt, begin, end = (
-        aligned_empty(places[-1], indptr.dtype).reshape(-1, lanes) for _ in range(3)
-    )
-    deal_rows(
-        context, work, indptr, rows.astype(np.int64, copy=False), firsts, places, dealt, begin, end
-    )
+    rows, size = rows.astype(np.int64, copy=False), places[-1]
+    dealt, begin, end = (aligned_empty(size, indptr.dtype).reshape(-1, lanes) for _ in range(3))
+    deal_rows(context, work, indptr, rows, firsts, places, dealt, begin, end)
     steps = end[:, 0] - begin[:, 0]
     if len(steps) and steps.max() >= LONGEST_SORTED:
         steps = (end - begin).max(axis=1)

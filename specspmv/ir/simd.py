@@ -68,11 +68,8 @@ class Simd:
             return bits.load().bitcast(ir.VectorType(BIT, lanes))
         if self.name == "avx2":  # a blend looks only at signs, so each lane shifts its bit there
             width = np.finfo(dtype).bits
-            words = (
-                bits.load()
-                .splat(width // 8 * lanes)
-                .bitcast(ir.VectorType(ir.IntType(width), lanes))
-            )
+            repeated = bits.load().splat(width // 8 * lanes)
+            words = repeated.bitcast(ir.VectorType(ir.IntType(width), lanes))
             return (words << words.like([width - 1 - lane for lane in range(lanes)])) < 0
         if self.name == "neon":  # one test of a register serves all four lanes
             repeated = bits[0].to(np.int32).splat(lanes)

@@ -39,14 +39,10 @@ def is_assembled(entries: Stored) -> bool:
     """Whether `assemble` would only copy them."""
     if entries.format != "csr" or entries.dtype not in VALUE_TYPES:
         return False
-    arrays, index = (
-        (entries.data, entries.indices, entries.indptr),
-        index_type(entries.shape, entries.nnz),
-    )
-    are_plain = all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
+    arrays = entries.data, entries.indices, entries.indptr
     return (
-        are_plain
-        and entries.indices.dtype == entries.indptr.dtype == index
+        all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
+        and entries.indices.dtype == entries.indptr.dtype == index_type(entries.shape, entries.nnz)
         and entries.has_canonical_format
     )
 

@@ -79,9 +79,8 @@ class Bcsr(Method):
         if whole:
             found = blocks(problem, height, width)
             places = _places(found, height, width, problem.cols)
-            slices = listed(
-                problem.context, found.indptr, np.arange(whole), Tiles(tiles.bounds // height)
-            )
+            block_tiles = Tiles(tiles.bounds // height)
+            slices = listed(problem.context, found.indptr, np.arange(whole), block_tiles)
             dtype = index_type(found.columns, problem.cols, narrow)
             columns, chosen = walk(problem.context, found.columns, slices, None, dtype)
             order = places[chosen].reshape(-1, lanes, height * width).transpose(0, 2, 1).ravel()

@@ -36,11 +36,10 @@ def matrix(given: Any, name: str, square: bool = True, borrow: bool = False) -> 
     """
     if isinstance(given, Operator) and given.semiring != PLUS_TIMES:
         raise ValueError(f"solvers need plus_times, and {name} is over {given.semiring}")
-    if not isinstance(given, LinearOperator):
-        convert = (
-            aslinearoperator if hasattr(given, "matvec") else borrowed if borrow else canonical
-        )
-        given = convert(given)
+    if hasattr(given, "matvec"):
+        given = aslinearoperator(given)
+    else:
+        given = borrowed(given) if borrow else canonical(given)
     if len(given.shape) != 2:
         raise ValueError(f"{name} must be one operator, not a batch of shape {given.shape}")
     if square and given.shape[0] != given.shape[1]:

@@ -115,10 +115,8 @@ class ChebyshevPreconditioner(Preconditioner):
             raise _indefinite(f"scaled by its diagonal, it has an eigenvalue below {least:.3g}")
         self._own, high = None if shared else tuned, MARGIN * greatest
         bounds = max(least, high / (WIDTH * (self._degree + 1) ** 2)), high
-        matrix = tuned.problem.matrix
-        return JacobiPolynomial(
-            matrix, tuned.product, RowFactors(1 / diagonal), bounds, self._degree
-        )
+        matrix, reciprocals = tuned.problem.matrix, RowFactors(1 / diagonal)
+        return JacobiPolynomial(matrix, tuned.product, reciprocals, bounds, self._degree)
 
     def _tuned(self, matrix: sp.csr_array) -> TunedMatrix:
         if self._own and inputs.is_like(matrix, self._own.problem.matrix):

@@ -58,10 +58,8 @@ def expm_multiply(
     dtype = np.result_type(arguments.element_type(matrix, B, None, None), factor, steps[0])
     dtype = dtype if times is None else np.promote_types(dtype, np.float64)
     dtype = np.result_type(dtype, 1j) if np.iscomplexobj(A) else dtype
-    columns, shape = (
-        B.T if B.ndim == 2 else [B],
-        B.shape if times is None else (len(steps), *B.shape),
-    )
+    columns = B.T if B.ndim == 2 else [B]
+    shape = B.shape if times is None else (len(steps), *B.shape)
     if not B.size:
         return np.empty(shape, dtype)
     series = _series(matrix, factor, traceA, dtype, steps * len(columns))
