@@ -11,6 +11,7 @@ from specspmv import Solver, gallery, preconditioners
 from specspmv.runtime.store import Store
 from specspmv.solvers.automatic import policy, programs
 from specspmv.solvers.automatic.policy import DIRECT, Progress, Situation, Stage
+from specspmv.solvers.preconditioners.multigrid import cycle
 
 JACOBI, ICHOL, AMG = (Stage("cg", name) for name in ("jacobi", "ichol", "amg"))
 LARGE = Situation(300_000, 2e-3, 2, False, True, eigenvalue=1e-3, further=0, direct=math.inf)
@@ -40,6 +41,12 @@ def test_a_solve_that_ends_before_a_set_up_is_repaid_stays():
 def test_a_long_forecast_skips_to_multigrid_at_the_first_verdict():
     verdict, done = replay(steady(3000), [ICHOL, AMG], LARGE._replace(eigenvalue=1e-5))
     assert verdict.stage == AMG and done < policy.FIRST_VERDICT + policy.REVIEW_GAP
+
+
+def test_cheap_iterations_on_a_grid_put_off_multigrid():
+    at = LARGE._replace(eigenvalue=1e-5, may_mix=True)
+    assert replay(steady(1200), [AMG], at)[0].stage == AMG
+    assert replay(steady(1200), [AMG], at._replace(is_grid=True))[0] is None
 
 
 def test_fast_convergence_overrules_the_survey():
@@ -109,8 +116,9 @@ def solved(solver, A, b=ONES):
     return result.iterations
 
 
-def test_a_hard_matrix_moves_to_multigrid_and_the_next_run_starts_there():
+def test_a_hard_matrix_moves_to_multigrid_and_the_next_run_starts_there(monkeypatch):
     pytest.importorskip("pyamg")
+    monkeypatch.setattr(cycle, "DIA_FROM", math.inf)  # as a mesh, where Jacobi is dearer
     first = Solver(PLANE, threads=1, rtol=0.9e-8)
     iterations = solved(first, PLANE)
     assert iterations < 30 and "moved to cg with amg" in first.explain()

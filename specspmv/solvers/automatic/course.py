@@ -239,7 +239,7 @@ class Course:
         facts = A.multiply, A.threads, A.is_packed, A.context.store is not None
         outlook = self.survey.eigenvalue, self.further, price, self.engines.ageing(stage).pace
         mixes = self._may_mix and A.suits_single
-        return Situation(A.matrix.shape[0], *facts, *outlook, mixes, A.matrix.nnz)
+        return Situation(A.matrix.shape[0], *facts, *outlook, mixes, A.matrix.nnz, A.is_grid)
 
     def _price_direct(self, exactly: bool) -> None:
         factorings = self.engines.factorings

@@ -31,6 +31,7 @@ from specspmv.solvers.preconditioners.multigrid.cycle import (
     LevelMatrix,
     packed_plan,
     prepared,
+    suits_dia,
 )
 from specspmv.tuning import payback
 from specspmv.tuning.candidates import threads_for
@@ -97,7 +98,7 @@ class SystemMatrix:
     def _start(self, given: Any, matrix: sp.csr_array) -> None:
         problem = Problem(matrix, self.context, generic=True)
         self.multiply = payback.csr_seconds(problem)
-        self.threads = threads_for(problem, self.multiply)
+        self.threads, self.is_grid = threads_for(problem, self.multiply), suits_dia(problem)
         self._tiers = None
         if isinstance(given, Operator) and given._tuned.context == self.context:
             self.operator, self._tier = copy.copy(given), Tier.MEASURED

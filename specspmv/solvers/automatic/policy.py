@@ -42,8 +42,9 @@ PASS_SECONDS = 1e-6  # beyond those, however small the matrix is
 PACKING, PACKED_PRODUCT = (0.005, 10), 0.65
 TUNING_GAIN = 0.3  # the share of a packed product that a tuned one saves
 # The same for a packed copy in single precision, and what it leaves of an iteration of cg with
-# Jacobi. The least scaled eigenvalue, and the diagonal, must be far from that precision's limits.
-ROUNDING_OUTLAY, MIXED_ITERATION = Outlay(0.015, 12, 0.0, 1.0), 0.55
+# Jacobi: in slices, and on the diagonals of a grid. The least scaled eigenvalue, and the diagonal,
+# must be far from that precision's limits.
+ROUNDING_OUTLAY, MIXED_ITERATION, MIXED_GRID_ITERATION = Outlay(0.015, 12, 0.0, 1.0), 0.65, 0.35
 MIXED_EIGENVALUE, MIXED_RANGE = 1e-5, 1e12
 MIXED_PRODUCTS = 5  # in double precision that a solve still takes, with those of its guess
 
@@ -131,7 +132,8 @@ class Situation(NamedTuple):
     matrix. `further` solves are expected after this one. A direct solve takes `direct` seconds:
     infinity if it does not fit, or has not been priced. `pace` is the iterations that the stage
     took for a digit when it last ran on the matrix that it was set up for, or else zero.
-    `may_mix` says whether cg with Jacobi can iterate in single precision.
+    `may_mix` says whether cg with Jacobi can iterate in single precision, and `is_grid` whether
+    that would be on diagonals.
     """
 
     rows: int
@@ -145,6 +147,7 @@ class Situation(NamedTuple):
     pace: float = 0.0
     may_mix: bool = False
     nnz: int = 0
+    is_grid: bool = False
 
 
 class Progress(NamedTuple):
@@ -312,7 +315,8 @@ def tuning_budget(products: float, at: Situation) -> float:
 def iteration_seconds(stage: Stage, at: Situation) -> float:
     work = _product(at) + PASSES[stage.method] + APPLICATION[stage.preconditioner]
     if at.may_mix and stage == MIXABLE:
-        work = MIXED_ITERATION * (work - _product(at) + PACKED_PRODUCT)
+        share = MIXED_GRID_ITERATION if at.is_grid else MIXED_ITERATION
+        work = share * (work - _product(at) + PACKED_PRODUCT)
     return PRODUCTS[stage.method] * work * (at.multiply / at.threads + PASS_SECONDS)
 
 

@@ -100,9 +100,14 @@ class LevelMatrix:
         return with_data(self.matrix, np.multiply(self.matrix.data, self.factor, out=data))
 
 
+def suits_dia(problem: Problem) -> bool:
+    """Whether it is a matrix on a grid, and large enough to repay a loop of its own."""
+    return problem.nnz >= DIA_FROM and diagonal_coverage(problem) >= DIA_COVERAGE
+
+
 def packed_plan(problem: Problem, threads: int) -> Plan:
-    """SELL-C-σ; or DIA for a large matrix on a grid, which repays a loop of its own."""
-    if problem.nnz < DIA_FROM or diagonal_coverage(problem) < DIA_COVERAGE:
+    """DIA if that suits, else SELL-C-σ."""
+    if not suits_dia(problem):
         has_stacks = shared_columns.heights(problem) is not None
         return (BLOCK_PLAN if has_stacks else SELL_PLAN).replace(threads=threads)
     return Plan("diagonal", threads, symmetric=is_symmetric(problem), values="plain")
