@@ -239,3 +239,13 @@ def test_the_survey_tells_one_unsymmetric_entry_from_rounding(dtype):
     if dtype == "complex128":
         assert kind(A + 1j * (entry - entry.T)) == "definite"
         assert kind(A + 1j * (entry + entry.T)) == "general"
+
+
+def test_the_survey_expects_a_smaller_eigenvalue_where_coefficients_jump():
+    def guess(weights):
+        difference = sp.eye_array(301, 300) - sp.eye_array(301, 300, k=-1)
+        A = sp.csr_array(difference.T @ sp.diags_array(weights) @ difference)
+        return survey(Problem(A, Context())).eigenvalue
+
+    layers = np.resize(np.repeat([1, 1000.0], 19), 301)
+    assert guess(layers) < guess(np.ones(301)) / 2

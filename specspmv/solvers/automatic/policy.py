@@ -44,7 +44,7 @@ TUNING_GAIN = 0.3  # the share of a packed product that a tuned one saves
 # The same for a packed copy in single precision, and what it leaves of an iteration of cg with
 # Jacobi: in slices, and on the diagonals of a grid. The least scaled eigenvalue, and the diagonal,
 # must be far from that precision's limits.
-ROUNDING_OUTLAY, MIXED_ITERATION, MIXED_GRID_ITERATION = Outlay(0.015, 12, 0.0, 1.0), 0.65, 0.35
+ROUNDING_OUTLAY, MIXED_ITERATION, MIXED_GRID_ITERATION = Outlay(0.015, 12, 0.0, 1.0), 0.65, 0.4
 MIXED_EIGENVALUE, MIXED_RANGE = 1e-5, 1e12
 MIXED_PRODUCTS = 5  # in double precision that a solve still takes, with those of its guess
 
@@ -219,7 +219,7 @@ def review(
     if DIRECT in untried and not offers and each * done * (1 + at.further) > wait:
         offers[DIRECT] = at.direct
     if offers and MARGIN * offers[best := min(offers, key=offers.__getitem__)] < staying:
-        solves = f", and {at.further:.0f} more solves" if at.further >= 1 else ""
+        solves = f", with {at.further:.0f} more to solve" if at.further >= 1 else ""
         outlook = f"about {left:.0f} iterations remained{solves}"
         return Verdict(best, f"{outlook}: {staying:.2g} s against {offers[best]:.2g} s")
     return Verdict(None, "it stalled") if _has_stalled(stage, history) else None

@@ -18,6 +18,7 @@ from specspmv.solvers.preconditioners.multigrid.block_rows import from_csr, spli
 from specspmv.solvers.preconditioners.multigrid.smoothers import row_sums
 
 ASYMMETRY = {"f": 1e-5, "d": 1e-10}  # relative: up to this it is taken for rounding
+CONTRAST_DECADES = 3  # in the diagonal, which about double the iterations with Jacobi
 SAMPLED_ROWS = 1000
 
 
@@ -49,7 +50,7 @@ def survey(problem: Problem) -> MatrixSurvey:
         tolerance = ASYMMETRY[problem.matrix.dtype.char.lower()] * math.sqrt(squares + problem.rows)
         kind = "definite" if has_one_sign else "Hermitian"
         sums *= reciprocals
-        eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes))
+        eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
     return MatrixSurvey(
         kind if abs(skew) <= tolerance < math.inf else "general", eigenvalue, reciprocals
     )
@@ -85,16 +86,20 @@ def _hashed(index: Value) -> Value:
     return mix(index, index * index)
 
 
-def _least_eigenvalue(sums: Array) -> float:
+def _least_eigenvalue(sums: Array, reciprocals: Array) -> float:
     """From the sizes of the scaled row sums, as if A were a discretised elliptic operator.
 
     What the usual row sums to is a mass term, which shifts the spectrum. The rest comes from fixed
     boundaries: on a grid of side N, in any dimension, it is 1 / N on average, and the least
-    eigenvalue is π² / 2 N².
+    eigenvalue is π² / 2 N². Coefficients that jump make it less, as if the grid were larger.
     """
     rows = len(sums)
-    shift = np.median(sums[np.random.default_rng(0).integers(rows, size=SAMPLED_ROWS)])
+    sample = np.random.default_rng(0).integers(rows, size=SAMPLED_ROWS)
+    shift = np.median(sums[sample])
+    decades = np.ptp(np.log10(np.percentile(abs(reciprocals[sample]), [5, 95])))
     sums -= shift
-    boundary = min(float(np.abs(sums, out=sums).mean()), 1.0)
+    boundary = min(float(np.abs(sums, out=sums).mean()), 1.0) / (
+        1 + float(decades) / CONTRAST_DECADES
+    )
     guess = float(shift) + math.pi**2 / 2 * boundary**2
     return min(max(guess, rows**-2.0), 1.0) if math.isfinite(guess) else 1.0
