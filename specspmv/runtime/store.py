@@ -94,6 +94,10 @@ class Store:
             if int(path.stem, 16) % _WRITES_BETWEEN_TRIMS <= share:
                 self.trim(SIZE_CAP)
 
+    def drop(self, kind: str, key: str) -> None:
+        with contextlib.suppress(OSError):
+            self._path(kind, key).unlink()
+
     def entries(self, kind: str) -> list[tuple[Path, os.stat_result]]:
         found = []
         for path in (self.folder / kind).glob(f"*.specspmv-{kind}"):
@@ -134,13 +138,12 @@ class Store:
 
 
 def _replace(path: Path, *content: bytes | memoryview) -> int:
-    """Readers see a whole entry or none. The draft of a killed writer is trimmed in time."""
+    """Readers see the old entry or the new one. The draft of a killed writer is trimmed in time."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix="draft", suffix=path.suffix)
     draft = Path(name)
     try:
         with os.fdopen(handle, "wb") as file:
             size = sum(map(file.write, content))
-        path.unlink(missing_ok=True)  # or ext4 would first wait for the draft to reach the disk
         draft.replace(path)
         return size
     finally:
