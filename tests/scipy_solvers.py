@@ -19,7 +19,12 @@ HOMES = {
     "scipy.sparse.linalg._expm_multiply": ("expm_multiply",),
     "scipy.sparse.linalg._eigen.arpack": ("eigsh",),
 }
-OTHER_SOLVERS = re.compile(r"[\[-](bicg|cgs|gcrotmk|lgmres|qmr|tfqmr)[\]-]|TestQMR")
+# The tests of other solvers and of scipy's private functions, which would pass whatever ours do.
+NOT_OURS = (
+    r"[\[-](bicg|cgs|gcrotmk|lgmres|qmr|tfqmr)[\]-]|TestQMR|test_show",
+    r"nonsymmetric|_eigs_|test_eigen_bad|1459|1315|gh24358|deallocation",
+    r"test_theta|test_p_max|test_onenormest|test_scaled_expm|interval_status",
+)
 # The tests that fail, by a pattern of their names. The manual lists each difference.
 DIFFERENCES = {
     r"test_convergence\[sym-nonpd-bicgstab": "it demands a breakdown, which a restart cures",
@@ -40,7 +45,7 @@ def pytest_collection(session):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if not OTHER_SOLVERS.search(item.nodeid)]
+    items[:] = [item for item in items if not re.search("|".join(NOT_OURS), item.nodeid)]
     for item in items:
         ours = [getattr(solvers, name) for name in solvers.__all__]
         assert any(value is solver for value in vars(item.module).values() for solver in ours)

@@ -7,7 +7,7 @@ SLICES = [
     ("_isolve.tests.test_iterative", "not gmres"),
     *((f"_isolve.tests.test_{name}", "") for name in ("minres", "lsqr", "lsmr")),
     ("tests.test_expm_multiply", ""),
-    ("_eigen.arpack.tests.test_arpack", "not nonsymmetric"),
+    ("_eigen.arpack.tests.test_arpack", ""),
 ]
 
 
