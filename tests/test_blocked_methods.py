@@ -82,6 +82,8 @@ def test_csb_is_offered_only_where_reads_of_x_are_scattered_past_the_cache(monke
     assert offered("csb", sp.random_array((9000, 9000), density=5e-4, rng=0)) == [{}]
     assert offered("csb", sp.random_array((9000, 900), density=5e-3, rng=0)) == []
     assert offered("csb", gallery.poisson(100, 100)) == []
+    grid, links = gallery.poisson(100, 100), sp.random_array((100, 10_000), density=3e-3, rng=0)
+    assert offered("csb", sp.vstack([grid[:5000], links, grid[5000:]])) == []
 
 
 def test_csb_cuts_a_tile_that_is_too_tall_for_its_row_numbers(monkeypatch):

@@ -59,6 +59,7 @@ RAGGED = 0.75  # more, for each lane, if its number of steps is read and not kno
 REDUCE = 4.0  # summing the lanes of a row
 CALL = 40.0  # of one loop on one tile
 MISS = 12.0  # of a read of x that goes past the second cache, with others in flight
+SAMPLED_PLACES = 5  # of a matrix, for its `far_share`
 SCATTERED = 1 / 3  # a `far_share` from which that is worth avoiding
 SCALAR_ENTRY, SCALAR_ROW = 1.8, 5.0
 
@@ -70,9 +71,10 @@ def beyond_caches(problem: Problem) -> bool:
 
 @fact
 def far_share(problem: Problem) -> float:
-    """`far_share_of` the matrix's own columns, from its middle row on."""
-    A = problem.matrix
-    return far_share_of(problem, A.indices[A.indptr[problem.rows // 2] :])
+    """`far_share_of` the matrix's own columns: the mean at a few places, since its parts differ."""
+    columns = problem.matrix.indices
+    starts = (len(columns) * place // SAMPLED_PLACES for place in range(SAMPLED_PLACES))
+    return sum(far_share_of(problem, columns[start:]) for start in starts) / SAMPLED_PLACES
 
 
 def far_share_of(problem: Problem, columns: Array) -> float:
