@@ -24,7 +24,8 @@ def solver(path: str) -> tuple[PETSc.KSP, PETSc.Vec, PETSc.Vec]:
         indptr, indices, data, b = (system[name] for name in ("indptr", "indices", "data", "b"))
     first, last = (len(b) * rank // WORLD.size for rank in (WORLD.rank, WORLD.rank + 1))
     entries, sizes = slice(indptr[first], indptr[last]), (last - first, len(b))
-    own = indptr[first : last + 1] - indptr[first], indices[entries], data[entries]
+    pattern = indptr[first : last + 1] - indptr[first], indices[entries]
+    own = *(array.astype(PETSc.IntType) for array in pattern), data[entries]
     A = PETSc.Mat().createAIJ((sizes, sizes), csr=own)
     x, right = A.createVecs()
     right.array[:] = b[first:last]

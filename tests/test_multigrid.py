@@ -161,7 +161,7 @@ def test_the_range_and_sign_of_the_values_do_not_matter(size, length):
 
 
 def test_an_ill_conditioned_matrix_gets_double_precision(full):
-    A = gallery.poisson(400_000)
+    A = gallery.poisson(1_500_000)
     M = amg(A)
     assert "double" in repr(M) and iterations(A, M) <= 10
 
