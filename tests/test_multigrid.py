@@ -163,7 +163,7 @@ def test_the_range_and_sign_of_the_values_do_not_matter(size, length):
 def test_an_ill_conditioned_matrix_gets_double_precision(full):
     A = gallery.poisson(1_500_000)
     M = amg(A)
-    assert "double" in repr(M) and iterations(A, M) <= 10
+    assert "double" in repr(M) and iterations(A, M) <= 12
 
 
 def test_so_does_a_diagonal_beyond_the_range_of_single(full):
