@@ -113,10 +113,11 @@ def _series(
             return None
         if given and part.problem is problem:
             return None, part.factor, (low, high)
+        if given:
+            return Split(TunedMatrix.replanned(part.problem, given.tuner)), part.factor, (low, high)
         zs = np.array(steps) * (factor * part.factor * (high / 2 - low / 2))
         calls = LEAST_MULTIPLIES + abs(zs.imag) + DECAYING_MULTIPLIES * abs(zs.real) ** 0.5
-        H = Split(TunedMatrix.replanned(part.problem, given.tuner)) if given else None
-        return H or split_for(part.problem, calls.sum()), part.factor, (low, high)
+        return split_for(part.problem, calls.sum()), part.factor, (low, high)
 
     if found := given.remembered("hermitian", as_hermitian) if given else as_hermitian():
         H, turn, bounds = found

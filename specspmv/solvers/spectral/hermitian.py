@@ -37,7 +37,7 @@ def real_multiple(problem: Problem) -> Multiple:
                 work = chunks(problem.context, len(data), len(data))
                 _one_part(problem.context, work, parts, kept, values, is_mixed)
                 if not is_mixed[0]:
-                    return Multiple(factor, _with_values(problem, values))
+                    return Multiple(factor, with_values(problem, values))
     return Multiple(1, problem)
 
 
@@ -55,11 +55,11 @@ def hermitian_multiple(given: Multiple) -> Multiple | None:
     factor, problem = given
     if is_symmetric(problem, True):
         return given
-    turned = _with_values(problem, -1j * problem.matrix.data)
+    turned = with_values(problem, -1j * problem.matrix.data)
     return Multiple(1j * factor, turned) if is_symmetric(turned, True) else None
 
 
-def _with_values(problem: Problem, values: Array) -> Problem:
+def with_values(problem: Problem, values: Array) -> Problem:
     return replace(problem, matrix=with_data(problem.matrix, values))
 
 

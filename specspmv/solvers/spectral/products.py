@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
@@ -13,20 +12,20 @@ from specspmv.analysis.values import sampled_entries
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
-from specspmv.operator.orientation import with_data
 from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.plan import Plan
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.passes import chunks, parallel
 from specspmv.runtime.target import cache_bytes
+from specspmv.solvers.spectral.hermitian import with_values
 from specspmv.tuning import payback
 from specspmv.tuning.tuner import Tuner
 
 
 def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
     """Tuned as far as so many multiplies repay."""
-    tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
     if payback.repays_analysis(problem, calls):
+        tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
         return TunedMatrix.chosen(problem, tuner, perf_counter())
     return TunedMatrix.unchecked(problem, payback.plain(problem))
 
@@ -55,7 +54,7 @@ def split_for(problem: Problem, calls: float) -> Split:
         work = chunks(problem.context, problem.rows, problem.nnz)
         _excess(problem.context, work, A.indptr, A.indices, A.data, couplings, diagonal, is_mixed)
         if not is_mixed[0]:
-            uniform = replace(problem, matrix=with_data(A, np.broadcast_to(couplings, problem.nnz)))
+            uniform = with_values(problem, np.broadcast_to(couplings, problem.nnz))
             plan = Plan("unroll", payback.plain(problem).threads, values="fast")
             return Split(TunedMatrix.unchecked(uniform, plan), diagonal)
     return Split(tuned_for(problem, calls))

@@ -15,14 +15,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from specspmv import methods
 from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.values import is_symmetric
 from specspmv.backends import cpu, spmm
-from specspmv.backends.product import Product, build, pack
+from specspmv.backends.product import Product
 from specspmv.formats import shared_columns
 from specspmv.operator.orientation import with_data
+from specspmv.operator.tuned_matrix import TunedMatrix
 from specspmv.plan import Plan
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol, binade, maximum, minimum, norm, promoted
@@ -121,8 +121,7 @@ def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -
         plan = plain
     else:
         plan = plan.replace(threads=plain.threads) if plan else packed_plan(problem, plain.threads)
-    plan = methods.named(plan.method).complete(plan)
-    return LevelMatrix(build(problem, plan, pack(problem, plan)), matrix)
+    return LevelMatrix(TunedMatrix.unchecked(problem, plan).product, matrix)
 
 
 @dataclass(frozen=True, eq=False)
