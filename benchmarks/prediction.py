@@ -29,7 +29,7 @@ from specspmv.tuning.training import records
 from specspmv.tuning.training.collect import matrix_files
 from specspmv.tuning.training.fit import fit
 from specspmv.tuning.training.older import calibrated
-from specspmv.tuning.training.quality import Score, held_out
+from specspmv.tuning.training.quality import Score, folds
 
 RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
 ALONE = ("hybrid", "nonzeros", "stencil")
@@ -43,8 +43,8 @@ def models(known: list[records.Record], folder: Path) -> dict[str, Path]:
     whole.save(folder / "all")
     replace(whole, simds=()).save(folder / UNTRAINED)
     saved = defaultdict(lambda: folder / "all")
-    for fold, (families, model) in enumerate(held_out(known)):
-        model.save(folder / str(fold))
+    for fold, families in enumerate(folds(known)):
+        fit([record for record in known if record.family not in families]).save(folder / str(fold))
         saved.update(dict.fromkeys(families, folder / str(fold)))
     return saved
 

@@ -14,6 +14,7 @@ import specspmv
 
 # Lowest first. Those on one line do not use each other.
 LAYERS = """
+    frozen
     ir
     runtime
     matrix

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
@@ -20,7 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Problem:
     """`matrix` is canonical CSR. If `changing`, a plan must not depend on its values.
 

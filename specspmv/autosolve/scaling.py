@@ -10,7 +10,6 @@ All factors are powers of two, so they round nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ import scipy.sparse as sp
 
 from specspmv.autosolve.factors import structural_rank
 from specspmv.autosolve.survey import MatrixSurvey
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array
 from specspmv.tuned.orientation import with_data
 
@@ -30,7 +30,7 @@ SWEEPS, BALANCED = 300, 1.2  # of Sinkhorn's iteration, which ends once all sums
 MAXIMUM_SWEEPS = 8  # of Ruiz's, each of which halves the decades that are left
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scaling:
     """`diag(rows) A diag(columns)` is even. The solver works on that if the scaling `is_applied`.
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from specspmv.adaptive.system_matrix import product_seconds
+from specspmv.frozen import frozen
 from specspmv.tuning.prices import Price, Prices, share
 
 METHODS = {
@@ -51,7 +51,7 @@ def allowed(kind: str, method: str, M: str) -> list[Stage]:
     return [*found, DIRECT] if method == "auto" else found
 
 
-@dataclass(frozen=True)
+@frozen
 class StageCosts:
     """The price list as it applies to a solve whose matrix is on these `kernels`.
 

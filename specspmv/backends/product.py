@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic
 
 import numpy as np
@@ -27,6 +27,7 @@ from specspmv.formats.kernel import Epilogue, Kernel, Loop
 from specspmv.formats.layout import Arrays, Layout, Part, Tiles
 from specspmv.formats.row_loops import CombineArrays, StageArrays, StageLoop
 from specspmv.formats.source import Source
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.semiring import PLUS_TIMES, Semiring
 from specspmv.plan import NotApplicable, Plan
@@ -39,7 +40,7 @@ from specspmv.runtime.target import Target
 MOSTLY = 0.6
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed(Generic[Arrays]):
     """A part of a layout with encoded values: one record of `values` for each encoding."""
 
@@ -63,7 +64,7 @@ class Packed(Generic[Arrays]):
         return list(flattened((self.arrays, *self.values)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Product:
     """A matrix packed by a plan. It never changes, so a multiply in flight is never disturbed.
 

@@ -5,12 +5,12 @@ Entry (i, j) carries `x[j]` to `x[i]`, so the edges that leave j are column j.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from specspmv.analysis.problem import Problem
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.semiring import OPERATIONS
@@ -23,7 +23,7 @@ from specspmv.tuned.matrix import TunedMatrix
 SQUARE = 128  # the side of a piece of a transpose, whose lines all stay in a core's own cache
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     """The graph as CSC arrays. If `skips_zero`, vertices labelled zero need no visit."""
 

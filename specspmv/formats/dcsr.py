@@ -11,7 +11,6 @@ So an empty row costs its share of a vector store, and nothing in packing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, Loop
 from specspmv.formats.layout import TILE_ROWS, Layout, Part, Stream, Tiles
 from specspmv.formats.row_loops import CsrArrays, CsrLoop
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 
 PANEL_ROWS = 512  # whose sums stay on the stack, in the first-level cache
@@ -38,7 +38,7 @@ class DcsrArrays(NamedTuple, Generic[T]):
     height: T  # one element: the number of rows, empty ones included
 
 
-@dataclass(frozen=True)
+@frozen
 class DcsrLoop(Loop[DcsrArrays[Pointer]]):
     """The DCSR loop over panels. `inner` sums each row that has entries."""
 

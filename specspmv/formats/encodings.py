@@ -7,7 +7,6 @@ encoding need no compiling. `encode` gives None for values that do not fit.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +16,7 @@ from specspmv.analysis.distinct import distinct
 from specspmv.formats.arrays import Record, T, flattened
 from specspmv.formats.kernel import Decoder, KernelContext, Reader, ValueIndex
 from specspmv.formats.source import Source, selected
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, concatenate, number
 from specspmv.runtime.arrays import Array, aligned_empty
@@ -50,7 +50,7 @@ class Encoding(Decoder, Protocol):
 Encoded = tuple[Encoding, Record]
 
 
-@dataclass(frozen=True)
+@frozen
 class Plain:
     """Each value as it is."""
 
@@ -65,7 +65,7 @@ class Plain:
         return read
 
 
-@dataclass(frozen=True)
+@frozen
 class Narrow(Plain):
     """Each value in a narrower type that holds it exactly."""
 
@@ -79,7 +79,7 @@ class Narrow(Plain):
         return None if narrowed is None else ValueArrays(narrowed)
 
 
-@dataclass(frozen=True)
+@frozen
 class Constant:
     """One value, which stays in a register."""
 
@@ -97,7 +97,7 @@ class Constant:
         return lambda at: k.splat(value, at.lanes)
 
 
-@dataclass(frozen=True)
+@frozen
 class ByRow:
     """One value for each row."""
 
@@ -113,7 +113,7 @@ class ByRow:
         return read
 
 
-@dataclass(frozen=True)
+@frozen
 class ByDiagonal:
     """For unrolled slices: one constant for each `uniform` step, and the other steps plain."""
 
@@ -141,7 +141,7 @@ class ByDiagonal:
         return read
 
 
-@dataclass(frozen=True)
+@frozen
 class Dictionary:
     """A code for each value, into a table of `size`: in registers if it is small enough."""
 
@@ -171,7 +171,7 @@ class Dictionary:
         return read
 
 
-@dataclass(frozen=True)
+@frozen
 class Vectors:
     """A code for each whole vector of values: repeated elements and regular grids repeat them."""
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from specspmv.formats.arrays import Record, flattened, mapped
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -78,7 +78,7 @@ class Decoder(Protocol):
         """Emit what is loaded once per call, and give the function that loads values."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Kernel:
     """All that decides one loop's machine code. If `narrow`, it keeps to 256-bit registers."""
 

@@ -7,7 +7,6 @@ the next, so that its stretch of `x` and `y` is fetched once.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from specspmv.formats import costs
 from specspmv.formats.arrays import Record
 from specspmv.formats.kernel import Loop
 from specspmv.formats.row_loops import CombineArrays
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -31,7 +31,7 @@ MIN_TILE_ROWS = 256  # fewer, and sorting a tile by length no longer fills its s
 Arrays = TypeVar("Arrays", bound=Record)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stream:
     """The values that a loop reads: entry `order[i]` at position i, or all entries if None.
 
@@ -47,7 +47,7 @@ class Stream:
     values: Array | None = None  # if they have been gathered already; `order` is then None
 
 
-@dataclass(frozen=True)
+@frozen
 class Part(Generic[Arrays]):
     """One loop with its arrays, which multiplies some of the rows.
 
@@ -62,7 +62,7 @@ class Part(Generic[Arrays]):
     costs: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """A packed matrix. Each row is written once: by a part, or by `combine` if it was split.
 
@@ -82,7 +82,7 @@ class Layout:
             yield from (array for array in (stream.order, stream.rows) if array is not None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiles:
     """A partition of the rows for threads: tile t is rows `bounds[t]` to `bounds[t + 1]`."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import Generic, NamedTuple
 
 from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value
@@ -25,7 +25,7 @@ class CsrArrays(NamedTuple, Generic[T]):
 CsrPointers = CsrArrays[Pointer]
 
 
-@dataclass(frozen=True)
+@frozen
 class CsrLoop(Loop[CsrPointers]):
     """CSR: `factor` entries in each pass of the inner loop, or as many vectors of entries."""
 
@@ -74,7 +74,7 @@ class CombineArrays(NamedTuple, Generic[T]):
     starts: T
 
 
-@dataclass(frozen=True)
+@frozen
 class CombineLoop(Loop[CombineArrays[Pointer]]):
     """Add up the pieces of each split row, always in the same order."""
 
@@ -93,7 +93,7 @@ class StageArrays(NamedTuple, Generic[T]):
     sources: T | None
 
 
-@dataclass(frozen=True)
+@frozen
 class StageLoop(Loop[StageArrays[Pointer]]):
     """Copy `x` to scratch: `reordered` by `sources`, `scaled` by each column's one value."""
 

@@ -8,7 +8,7 @@ a vector of values and a vector of column indices.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from specspmv.formats.layout import (
 )
 from specspmv.formats.sell_passes import LONGEST_SORTED, column_ranges, deal_rows, write_steps
 from specspmv.formats.slice_loops import Indexed, IndexedArrays, Placement, SellArrays, SellLoop
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks
@@ -35,7 +36,7 @@ from specspmv.runtime.passes import chunks
 LOOKAHEAD = 16  # steps, for scattered columns: about the time of a fetch from memory
 
 
-@dataclass(frozen=True)
+@frozen
 class Slices:
     """SELL slices before packing: lane l of slice s has entries `begin[s, l]` to `end[s, l]`.
 

@@ -17,7 +17,6 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -25,6 +24,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from specspmv.formats.arrays import T
 from specspmv.formats.bands import Form, diagonals
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value, number
@@ -88,7 +88,7 @@ class Access(ABC, Generic[A]):
         """Begin a slice. The result maps a step and its turn in the slice to vectors of `x`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Indexed(Access[IndexedArrays[Pointer]]):
     """A column index for each lane, counted from the slice's origin if `based`.
 
@@ -118,7 +118,7 @@ class Indexed(Access[IndexedArrays[Pointer]]):
         return step
 
 
-@dataclass(frozen=True)
+@frozen
 class Run(Access[BaseArrays[Pointer]]):
     """Consecutive elements from a base: a diagonal across rows, or a stretch along one."""
 
@@ -128,7 +128,7 @@ class Run(Access[BaseArrays[Pointer]]):
         return lambda index, turn: [k.load(k.x + arrays.access.bases[index], k.lanes)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast(Access[BaseArrays[Pointer]]):
     """One column for all lanes."""
 
@@ -138,7 +138,7 @@ class Broadcast(Access[BaseArrays[Pointer]]):
         return lambda index, turn: [k.splat(k.x[arrays.access.bases[index]], k.lanes)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Window(Access[WindowArrays[Pointer]]):
     """Any of `span` consecutive elements, permuted into the lanes."""
 
@@ -154,7 +154,7 @@ class Window(Access[WindowArrays[Pointer]]):
         return step
 
 
-@dataclass(frozen=True)
+@frozen
 class Stencil(Access[Any]):
     """The same diagonals in every slice, so that no indices are read.
 
@@ -200,7 +200,7 @@ def _loaded(offsets: tuple[int, ...], reach: int) -> list[int]:
     return kept
 
 
-@dataclass(frozen=True)
+@frozen
 class SellLoop(Loop[SellArrays[A, Pointer]]):
     """A loop over slices. It is unrolled if all have the same number of `steps`; else that is None.
 

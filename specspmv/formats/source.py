@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from specspmv.analysis import values as facts
 from specspmv.analysis.distinct import bits
 from specspmv.analysis.problem import Problem
 from specspmv.formats.layout import Stream
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -22,7 +21,7 @@ FEW_ITEMS = 1 << 16  # which numpy takes in less time than finding our own code
 WORDS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}  # so that types of one size share that code
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """A stream, with the matrix that its values come from.
 

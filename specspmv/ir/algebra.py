@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.semiring import OPERATIONS, PLUS_TIMES, Semiring
 from specspmv.ir.values import Complex, Number, Value, concatenate, number
 
 
-@dataclass(frozen=True)
+@frozen
 class Algebra:
     """Arithmetic on vectors of type `dtype`. The matrix may be narrower, or real."""
 

@@ -6,11 +6,11 @@ Everything else is written on LLVM's portable vectors, so one emitter serves eve
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 from specspmv.ir.types import ADDRESS, BIT, FLOAT, I8, I32, integer_type, scalar_type, vector_type
 from specspmv.ir.values import Number, Value, call, concatenate, constant, number
@@ -19,7 +19,7 @@ WARP = 32  # a GPU has no vectors, but this many threads that go in step
 LANES = {"avx512": 8, "avx2": 4, "sse2": 2, "neon": 4, "warp": WARP}
 
 
-@dataclass(frozen=True)
+@frozen
 class Simd:
     """An instruction set.
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from specspmv.frozen import frozen
 from specspmv.ir.module import Function, Typed
 from specspmv.ir.types import BIT, DOUBLE, I32, I64, Type, integer_type, scalar_type, vector_type
 
@@ -235,7 +235,7 @@ class Local(Value):
         return self
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Complex:
     """Complex numbers, with real and imaginary parts in separate registers."""
 

@@ -12,7 +12,6 @@ at random. It wins on graphs whose `x` is several times larger than that cache.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Generic, NamedTuple
 
@@ -24,6 +23,7 @@ from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.formats.layout import Layout, Part, Stream, Tiles, offsets
 from specspmv.formats.slice_loops import unrolled
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -56,7 +56,7 @@ class CsbArrays(NamedTuple, Generic[T]):
     places: T
 
 
-@dataclass(frozen=True)
+@frozen
 class CsbLoop(Loop[CsbArrays[Pointer]]):
     """The loop over compressed sparse blocks. A work unit is a tile."""
 

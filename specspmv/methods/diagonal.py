@@ -12,7 +12,6 @@ It wins on grids with varying coefficients that do not fit in cache.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from specspmv.formats.consecutive import rows_outside
 from specspmv.formats.general import general_parts
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.formats.layout import Layout, Part, Stream, Tiles, common_width
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -52,7 +52,7 @@ class DiaArrays(NamedTuple, Generic[T]):
     starts: T
 
 
-@dataclass(frozen=True)
+@frozen
 class DiaLoop(Loop[DiaArrays[Pointer]]):
     """The DIA loop. If `mirrored`, the first half of the diagonals read the others' streams."""
 

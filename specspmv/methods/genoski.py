@@ -15,7 +15,6 @@ It wins when a few masks cover a small matrix.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.formats.layout import Layout, Part, Stream, Tiles, offsets
 from specspmv.formats.sell import index_type
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import choose
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -49,7 +49,7 @@ class PatternArrays(NamedTuple, Generic[T]):
     lefts: T  # each block's first column
 
 
-@dataclass(frozen=True)
+@frozen
 class Patterns(Loop[PatternArrays[Pointer]]):
     """For each panel, a loop over the blocks of each of `masks`, and one over single entries."""
 

@@ -14,7 +14,6 @@ to the general loops. It wins on meshes with several unknowns at each node that 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ from specspmv.formats.general import general_parts
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.formats.layout import Layout, Part, Stream, Tiles
 from specspmv.formats.mirrors import PairArrays, dense_rows, paired
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value
 from specspmv.methods.method import STREAMING, Estimate, Method, Settings
@@ -42,7 +42,7 @@ REACHES = 16  # in a tile's height, so that few blocks have their mirror image o
 BLOCK_CYCLES, VALUE_CYCLES, ROW_CYCLES = 3.0, 0.6, 15.0
 
 
-@dataclass(frozen=True)
+@frozen
 class PairLoop(Loop[PairArrays[Pointer]]):
     """The loop over pairs of blocks, and single ones. A vector is one row of a block."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from specspmv.formats.general import general_parts
 from specspmv.formats.kernel import KernelContext, Loop
 from specspmv.formats.layout import Layout, Part, Tiles, offsets
 from specspmv.formats.long_rows import combine_part
+from specspmv.frozen import frozen
 from specspmv.ir.semiring import PLUS_TIMES
 from specspmv.ir.values import Number
 from specspmv.methods.method import Estimate, Method
@@ -51,7 +51,7 @@ class Statement(NamedTuple):
         return 1 + sum(len(columns) for _, columns in self.terms)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unfolded(Loop[tuple[()]]):
     statements: tuple[Statement, ...]
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from specspmv.formats.layout import offsets
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -25,7 +25,7 @@ from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.passes import chunks, parallel
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class BlockRows:
     """Block row i has the entries `begin[i]` to `end[i]`, and `data[entry]` is a dense block."""
 

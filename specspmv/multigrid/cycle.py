@@ -8,11 +8,11 @@ x = sweeps from x               each is x + N @ (b - A @ x), in the phase of its
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol, binade, maximum, minimum, norm, promoted
 from specspmv.runtime.arrays import Array
@@ -28,7 +28,7 @@ class StoredMap(Protocol):
     def arrays(self) -> Iterable[Array]: ...
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class InexactSweep:
     """A sweep that adds `inverse @ (scaling @ (b - A @ x) + defect @ x)`, even to an exact x.
 
@@ -47,7 +47,7 @@ class InexactSweep:
         return (a for part in (self.scaling, self.defect, self.inverse) for a in part.arrays())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Level:
     """A matrix, with its pre-smoother's sweeps (`before`) and its post-smoother's (`after`).
 
@@ -82,7 +82,7 @@ class Level:
         return x
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Cycle:
     """An `Inverse`: one V-cycle from zero. Its levels are those of `scale` times the matrix."""
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from specspmv.backends.product import Product
+from specspmv.frozen import frozen
 from specspmv.multigrid.aggregation import tentative
 from specspmv.multigrid.block_rows import BlockRows, from_csr, to_csr
 from specspmv.multigrid.coarsening import aggregates, splitting
@@ -57,7 +58,7 @@ SETTINGS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Setup:
     """How to build a hierarchy. `modes` has the shape (nodes, unknowns of a node, vectors).
 

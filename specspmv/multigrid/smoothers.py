@@ -6,11 +6,11 @@ At these low degrees that is stable, and it needs one vector fewer than the recu
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value, number
@@ -24,7 +24,7 @@ from specspmv.runtime.passes import parallel
 DEGREE = 2  # of the smoother, which balances the work of a cycle against the number of cycles
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class JacobiSweep:
     """Weighted Jacobi: it multiplies a residual by `weight * factors`, in the residual's pass."""
 

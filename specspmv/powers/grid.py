@@ -7,7 +7,7 @@ No value is copied and no sum changes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from specspmv.analysis.problem import Problem
 from specspmv.backends.product import Packed, Product
 from specspmv.formats.layout import Tiles, offsets
+from specspmv.frozen import frozen
 from specspmv.powers.levels import tile_graph
 from specspmv.runtime.arrays import Array
 
@@ -25,7 +26,7 @@ MAX_PREFETCH = 32  # steps; a strip is narrow, and what is fetched past its edge
 SAMPLED_ROWS = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class TiledGrid:
     """Small tiles of rows, with their places in a 3-D grid.
 

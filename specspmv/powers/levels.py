@@ -6,11 +6,10 @@ its input must have been written, and the vector that it overwrites must have be
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -21,7 +20,7 @@ from specspmv.runtime.passes import compiled
 MAX_NEIGHBOURS = 256  # for the average tile; with more, one level already outgrows any cache
 
 
-@dataclass(frozen=True)
+@frozen
 class Levels:
     """An order of tiles: place p has tile `order[p]`, with neighbours `behind[p]` to `ahead[p]`.
 

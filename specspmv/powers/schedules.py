@@ -21,19 +21,19 @@ another. Each step's strip lies a little behind the last one's, as here across o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from specspmv.formats.layout import offsets
+from specspmv.frozen import frozen
 from specspmv.powers.grid import TiledGrid
 from specspmv.powers.levels import Levels
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.tasks import Jobs, balanced
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """For each job, in the order of running: its step and tile, and where it runs.
 

@@ -10,7 +10,7 @@ Each step's vector work is fused with its multiply.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ import scipy.sparse as sp
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import symmetry
 from specspmv.backends.product import Product
+from specspmv.frozen import frozen
 from specspmv.matrix.validate import nonzero_diagonal
 from specspmv.multigrid.cycle import stored
 from specspmv.multigrid.spectrum import extreme_eigenvalues
@@ -44,7 +45,7 @@ WIDTH = 2.0
 ROUNDING = 1000  # machine epsilons, by which a Ritz value of a singular matrix may be negative
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class JacobiPolynomial:
     """`p(D⁻¹ A) D⁻¹`, where `1 - t p(t)` is least for t within `bounds`."""
 

@@ -7,11 +7,11 @@ row being eliminated is spread over a dense work vector, so the inner loops have
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -30,7 +30,7 @@ PIVOT_FLOOR = 64  # a pivot fails below this many machine epsilons of its row's 
 SEARCH_RATIO = 32
 
 
-@dataclass(frozen=True)
+@frozen
 class FactorValues:
     """The values of L and U. `shift` is what failed pivots have added to the scaled diagonal.
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.preconditioners.permutation import ScaledPermutation
 from specspmv.program.symbols import Symbol, promoted
 from specspmv.runtime.arrays import Array
@@ -16,7 +16,7 @@ from specspmv.trisolve.tuned import TunedTriangle
 from specspmv.tuned.orientation import ADJOINT
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FactoredInverse:
     """`after U⁻¹ L⁻¹ before`, worked out in `dtype` at least. Both factors store a diagonal."""
 

@@ -12,12 +12,12 @@ fast as the natural one.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -29,7 +29,7 @@ SUBDOMAIN_ENTRIES = 100_000  # a smaller subdomain does not repay a thread and p
 SEPARATOR_SHARE = 0.25  # separators, which are serial, may have this share of a subdomain's rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class EliminationOrder:
     """Row `rows[k]` is eliminated k-th, and `ranks` is the inverse permutation.
 

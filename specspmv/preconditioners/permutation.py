@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.module import Module
 from specspmv.preconditioners.ordering import inverted
@@ -23,7 +22,7 @@ ELEMENT_CYCLES = 2.0
 X, Y, SOURCES, SCALES = 0, 1, 5, 6
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherKernel:
     """`y[i] = scales[i] * x[sources[i]]`, for arrays of these types. There may be no scales.
 
@@ -49,7 +48,7 @@ class GatherKernel:
         function.b.ret()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ScaledPermutation:
     """`scales * x[sources]`. None stands for the natural order, or for ones."""
 

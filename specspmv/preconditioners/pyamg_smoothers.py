@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.matrix.canonical import canonical
 from specspmv.multigrid.cycle import InexactSweep, StoredMap, stored
 from specspmv.multigrid.smoothers import JacobiSweep
@@ -41,7 +41,7 @@ SETTINGS = {
 ROUNDINGS = 100  # machine epsilons, up to which `Dinv D` is the identity
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Chain:
     """Maps that are applied in turn."""
 
@@ -56,7 +56,7 @@ class Chain:
         return (array for each in self.maps for array in each.arrays())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Horner:
     """A polynomial in A, with its highest coefficient first."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from specspmv.formats.source import selected
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.values import Value
 from specspmv.preconditioners.ordering import EliminationOrder
@@ -17,7 +17,7 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks, parallel
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Subpattern:
     """A square CSR pattern with sorted columns, whose entry k is a matrix's `sources[k]`."""
 
@@ -42,7 +42,7 @@ class Subpattern:
         return self.indptr, self.indices, self.sources
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Splitting:
     """The symbolic work of a factorisation: an order, and the two triangles in that order."""
 

@@ -13,11 +13,11 @@ that Ctrl-C is heard. All its state is in the workspace, and `run()` goes on fro
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -55,7 +55,7 @@ SLICE_CYCLES = 100_000_000
 TURN_CYCLES = 50  # of a loop's scalar steps
 
 
-@dataclass(frozen=True)
+@frozen
 class Control:
     """The routine for a program's control flow. A variable's number is its slot in the frame."""
 

@@ -17,11 +17,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.program.indexed import Basis, ScalarArray
 from specspmv.program.steps import TRUTH, Call, Expression, Multiply, Shape, Step, Unbound, Variable
 from specspmv.program.symbols import Operand, Symbol, converted, lifted, promoted
@@ -203,7 +203,7 @@ def call(trace: Trace, name: str, arguments: Any, target: Variable | None = None
     trace.add(Call(target, name, tuple(symbol.stored() for symbol in symbols)))
 
 
-@dataclass(frozen=True)
+@frozen
 class PythonMap:
     """A linear map that each run passes as a Python function, under this name."""
 
@@ -216,7 +216,7 @@ class PythonMap:
         return Symbol.of(x.trace, target)
 
 
-@dataclass(frozen=True)
+@frozen
 class NamedMatrix:
     """A matrix whose kernels are given under this name when the program is linked."""
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -46,7 +46,7 @@ def columns(steps: Sequence[VectorStep]) -> tuple[list[Reduce], list[Project]]:
     return [s for s in steps if isinstance(s, Reduce)], [s for s in steps if isinstance(s, Project)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Totals:
     """The kernel that adds up the table, into each reduction's and projection's target."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+from specspmv.frozen import frozen
 from specspmv.runtime.tasks import Pipeline
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Step:
     """One of the classes below. Those that change a variable call it their `target`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Assign(Step):
     """`target = value`, or `target[index] = value` for an array."""
 
@@ -55,7 +55,7 @@ class Assign(Step):
     index: Expression | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Step):
     """A scalar from one vector expression, or two for "dot", which conjugates the first."""
 
@@ -64,7 +64,7 @@ class Reduce(Step):
     operands: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Unbound:
     """Stands for the kernels of the matrix that is given under this name when linking."""
 
@@ -74,7 +74,7 @@ class Unbound:
     reads_y: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Multiply(Step):
     """Run a matrix's kernels on `source`. They read `target` too if the pipeline `reads_y`."""
 
@@ -92,7 +92,7 @@ class Span(NamedTuple):
     stride: Variable
 
 
-@dataclass(frozen=True)
+@frozen
 class Project(Step):
     """`target[i] = dot(span[i], source)` for each vector of the span."""
 
@@ -101,7 +101,7 @@ class Project(Step):
     source: Variable
 
 
-@dataclass(frozen=True)
+@frozen
 class AddCombination(Step):
     """`target += coefficients[i] * span[i]` for each vector of the span."""
 
@@ -110,7 +110,7 @@ class AddCombination(Step):
     coefficients: Variable
 
 
-@dataclass(frozen=True)
+@frozen
 class Select(Step):
     """Make the row `target` stand for `basis[index]`."""
 
@@ -120,7 +120,7 @@ class Select(Step):
     stride: Variable
 
 
-@dataclass(frozen=True)
+@frozen
 class Call(Step):
     """Call the Python function of this name on copies of `arguments`, and store its result."""
 
@@ -129,32 +129,32 @@ class Call(Step):
     arguments: tuple[Variable, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Require(Step):
     """Stop with an IndexError unless `condition` holds."""
 
     condition: Expression
 
 
-@dataclass(frozen=True)
+@frozen
 class Break(Step):
     """Leave the innermost loop if `condition` holds."""
 
     condition: Expression
 
 
-@dataclass(frozen=True)
+@frozen
 class When(Step):
     condition: Expression
     body: tuple[Step, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Repeat(Step):
     body: tuple[Step, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSegment(Step):
     """Stands for a segment of vector steps, in the control flow that the compiler leaves."""
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -48,7 +48,7 @@ _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 Terms = list[tuple[Number, Number | None]]  # factors whose products are summed
 
 
-@dataclass(frozen=True)
+@frozen
 class VectorPass:
     steps: tuple[VectorStep, ...]
     name: str = "vector_pass"

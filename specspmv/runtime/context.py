@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from specspmv.frozen import frozen
 from specspmv.runtime.counts import check_count
 from specspmv.runtime.limit import most_threads
 from specspmv.runtime.store import Store
 from specspmv.runtime.target import Target, current, default_threads, host
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     """The processor to generate for, an upper bound on threads, and the disk cache, if any."""
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.module import Module
 from specspmv.ir.types import I32
@@ -30,7 +30,7 @@ TEAM = record(f"run_phase size {' '.join(FUNCTIONS)}")
 REGION = record("team slots call")
 
 
-@dataclass(frozen=True)
+@frozen
 class ParallelRegion:
     """`run_phase(team, slots, call)`, which the pool calls in place of posting to its workers."""
 

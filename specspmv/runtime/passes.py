@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.module import Module
 from specspmv.ir.types import I64
@@ -23,7 +24,7 @@ CHUNK_VALUES = 20_000  # the least work that is worth handing to another thread
 CHUNKS_PER_THREAD = 2  # more would balance better, but some passes have dense scratch for each
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pass:
     name: str
     parameters: tuple[Any, ...]
@@ -55,7 +56,7 @@ def compiled(body: Callable[..., Any]) -> Callable[..., int]:
     return run
 
 
-@dataclass(frozen=True)
+@frozen
 class _ParallelPass(_Pass):
     """A kernel whose work units are the items, and whose frame holds the arguments themselves."""
 

@@ -21,10 +21,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -237,7 +237,7 @@ def _emit_run_phase(module: Module, worker: Builder, system: OperatingSystem) ->
     b.ret()
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """`run_segment(slots, segment, frame, backwards)` runs phases, with a barrier after each.
 

@@ -10,13 +10,13 @@ import contextlib
 import functools
 import os
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 import xxhash
 
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.system import SYSTEM
 
@@ -65,7 +65,7 @@ def _users_folder(*_variables: str | None) -> str:
     return platformdirs.user_cache_dir("specspmv")
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     folder: Path
 

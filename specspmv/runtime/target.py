@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from specspmv.frozen import frozen
 from specspmv.ir.simd import Simd
 from specspmv.runtime.system import SYSTEM
 
@@ -42,7 +42,7 @@ SYSTEM.at_fork(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     triple: str
     cpu: str

@@ -7,12 +7,12 @@ Every kernel is `void kernel(operands, frame, first, last)`. It does the work un
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -45,7 +45,7 @@ class KernelFunction:
         return self._frame[self._operands[index]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """A kernel on its arrays. Tile t holds its units `bounds[t]` to `bounds[t + 1]`."""
 
@@ -54,7 +54,7 @@ class Task:
     bounds: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Phase:
     """Tasks whose tiles may run in any order and at once. `costs` has cycles for each tile.
 
@@ -67,7 +67,7 @@ class Phase:
     alternates: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Pipeline:
     """Phases that take `x` to `y`, on vectors whose type has the numpy character `dtype`.
 

@@ -13,10 +13,11 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple, TypeVar
+
+from specspmv.frozen import frozen
 
 Key = TypeVar("Key")
 Timed = TypeVar("Timed")
@@ -37,7 +38,7 @@ class Result(NamedTuple):
     slowdown: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Clock:
     """How a device is timed. `start` returns a function that gives the seconds since then.
 

@@ -22,8 +22,8 @@ reads the `aim` of `gmres`, and its `lowest` residual at the start of an earlier
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
+from specspmv.frozen import frozen
 from specspmv.program.indexed import ScalarArray
 from specspmv.program.language import NamedMatrix, Namespace, array, vector
 from specspmv.program.symbols import (
@@ -52,7 +52,7 @@ LEAST_KEPT, MOST_OVERLAP = 0.5, 0.6
 SAFE_GROWTH, CONDITION = 100, 1e5
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockArnoldi:
     """For blocks of up to `steps` vectors, in cycles of up to `most`."""
 

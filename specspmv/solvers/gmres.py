@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from specspmv.frozen import frozen
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import LinearMap, isfinite, maximum, minimum, norm, where
 from specspmv.solvers import arguments, arnoldi
@@ -22,7 +22,7 @@ CALLBACK_TYPES = ("x", "pr_norm", "legacy")
 TIGHTEN, EASE = 0.25, 1.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Gmres:
     """The listing, for cycles of `restart` iterations in blocks of `steps`.
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from specspmv.frozen import frozen
 from specspmv.preconditioners.inputs import unrounded
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import LinearMap, hypot, norm
@@ -16,7 +16,7 @@ from specspmv.solvers.least_squares import fit
 DEFAULT_SWEEPS = 2  # `iter_lim` is this many times the columns, as in scipy
 
 
-@dataclass(frozen=True)
+@frozen
 class Lsqr:
     """The listing. Each direction `w` is made when it is needed, in the pass that replaces `v`."""
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.program.symbols import LinearMap, Symbol
 from specspmv.runtime.arrays import Array
 
 Function = Callable[[Array], Any]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Diagonal:
     """Multiplication by a vector, within whichever passes use the result; or, for None, by one."""
 
@@ -25,7 +25,7 @@ class Diagonal:
         return x if self.factors is None else self.factors * x
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Rounded:
     """A map whose result has the type of its argument, however precise its own values are."""
 
@@ -35,7 +35,7 @@ class Rounded:
         return self.inner.apply(x).astype(x.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Shifted:
     """`inner - shift I`."""
 

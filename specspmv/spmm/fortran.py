@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from specspmv.backends import cpu
 from specspmv.backends.product import Packed, Product
 from specspmv.formats.kernel import KernelContext, Loop
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.tasks import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class EachColumn(Loop[Any]):
     """A loop for one vector, on each of `count` in turn while its tile is in cache.
 

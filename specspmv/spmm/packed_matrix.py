@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
 from specspmv.backends.product import Product
+from specspmv.frozen import frozen
 from specspmv.plan import Plan
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import Symbol
@@ -23,7 +24,7 @@ from specspmv.tuned.orientation import with_data
 from specspmv.tuning.general import SELL_FROM, packed_plan, plain_plan
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PackedMatrix:
     """`factor` times a matrix. One vector goes to its `product`, and a block to the CSR itself.
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, fields
 from typing import Any
 
 import numpy as np
 
 from specspmv.analysis.problem import Problem
 from specspmv.formats import costs
+from specspmv.frozen import frozen
 from specspmv.runtime.target import LINE_BYTES, cache_bytes
 from specspmv.tuning.candidates import threads_for
 
@@ -17,10 +18,11 @@ TILE_BYTES = 128 << 10  # of Y: several tiles fit in a core's own cache
 LATENCY = 4.0  # cycles of a multiply-add, which a row done alone waits for at each entry
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False)
 class SpMMProblem(Problem):
     """X and Y have `vectors` columns of `dtype`, in C order. `row_bytes` is one row of either."""
 
+    _: KW_ONLY
     vectors: int
     dtype: np.dtype[Any]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import scipy.sparse as sp
 
@@ -15,6 +15,7 @@ from specspmv.formats.csr import row_layout
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.formats.layout import Tiles
 from specspmv.formats.row_loops import CsrPointers
+from specspmv.frozen import frozen
 from specspmv.ir.values import Index, Value
 from specspmv.plan import Plan
 from specspmv.spmm.rows_of_x import prefetch_row
@@ -25,7 +26,7 @@ WIDE_BYTES, AHEAD = 256, 16
 SHARE_CYCLES = 8000  # of work, to be worth another thread
 
 
-@dataclass(frozen=True)
+@frozen
 class SpMM(Loop[CsrPointers]):
     """CSR times a dense X of `count` columns, in C order."""
 

@@ -7,7 +7,6 @@ meet an infinity or a NaN, and then they leave a NaN. Such a band is done again 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, NamedTuple
 
@@ -23,6 +22,7 @@ from specspmv.formats.kernel import KernelContext, Reader, ValueIndex
 from specspmv.formats.layout import Layout, Part, Stream, Tiles
 from specspmv.formats.row_loops import CsrArrays
 from specspmv.formats.source import Source, selected
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Index, Number, Value
@@ -48,7 +48,7 @@ class BandArrays(NamedTuple, Generic[T]):
     csr: CsrArrays[T]
 
 
-@dataclass(frozen=True)
+@frozen
 class BandLoop(RowsLoop[BandArrays[Pointer]]):
     """Each step takes one column of `height` consecutive rows, or one `diagonal` of them."""
 
@@ -137,7 +137,7 @@ def band_values(problem: SpMMProblem, plan: Plan, part: Part[Any]) -> list[Encod
     return [encode(csr, "plain"), (ZeroFilled(), ZeroFilled().encode(steps))]
 
 
-@dataclass(frozen=True)
+@frozen
 class ZeroFilled(Plain):
     """Each value as it is, and a zero where the stream's order has -1."""
 
@@ -148,7 +148,7 @@ class ZeroFilled(Plain):
         return ValueArrays(selected(source.problem.context, padded, order + 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class RepeatedSteps:
     """A code for the `height` values of each step, zeros included, into a table that fits L1."""
 

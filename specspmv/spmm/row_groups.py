@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, ValueIndex
 from specspmv.formats.layout import Part, Stream, Tiles, narrowest, offsets
 from specspmv.formats.source import selected
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -41,7 +41,7 @@ class GroupArrays(NamedTuple, Generic[T]):
     columns: T
 
 
-@dataclass(frozen=True)
+@frozen
 class GroupLoop(RowsLoop[GroupArrays[Pointer]]):
     """`height` rows at once, so that each one's multiply-adds run while the others' wait.
 

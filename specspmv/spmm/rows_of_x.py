@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from specspmv.formats.kernel import KernelContext, Loop, Pointers
 from specspmv.formats.layout import narrowest
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Index, Number, Value
 from specspmv.runtime.arrays import Array
@@ -30,7 +31,7 @@ class Prefetch(NamedTuple):
     units: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class RowsOfX:
     """X has `count` columns, taken `width` at a time. Index i means element `i * pitch` of X.
 
@@ -57,7 +58,7 @@ def prefetch_row(start: Pointer, lanes: int, level: int) -> None:
         start.prefetch(offset, level)
 
 
-@dataclass(frozen=True)
+@frozen
 class RowsLoop(Loop[Pointers]):
     """A loop whose work unit is `height` rows of the matrix."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from specspmv.formats.arrays import Record, flattened, mapped
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -29,7 +29,7 @@ class SolveLoop(Protocol):
         """Do the work units from `k.first` to `k.last`, in that order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SolveKernel:
     """All that decides the machine code of one solve loop.
 

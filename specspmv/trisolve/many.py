@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
 
 from specspmv.formats.arrays import T
+from specspmv.frozen import frozen
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Index, Value
 from specspmv.plan import Plan
@@ -53,7 +53,7 @@ def substitute(
         (x + row + at).store(k.end(total.value, pivot))
 
 
-@dataclass(frozen=True)
+@frozen
 class ManySolvesLoop:
     vectors: int
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from specspmv.formats.arrays import Record, flattened, mapped
+from specspmv.frozen import frozen
 from specspmv.plan import Plan
 from specspmv.program.executable import Executable
 from specspmv.program.language import Program, multiply, vector
@@ -38,7 +38,7 @@ class SolveLayout(NamedTuple):
     vectors: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PackedTriangle:
     """A layout with its values. It never changes, so a solve in flight is never disturbed."""
 

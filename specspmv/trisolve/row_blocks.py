@@ -14,10 +14,10 @@ are left over at the end of a range.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol
 
 from specspmv.formats.arrays import T
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value
@@ -74,7 +74,7 @@ class DiagonalSolver(Protocol):
         """Store the block's part of `x`, and give whether it can be trusted."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RowBlockLoop:
     """The loop over blocks, by groups of the schedule. `kinds` marks the kinds of step in use."""
 

@@ -7,12 +7,13 @@ positions every triangle is a lower one, so the analysis and the packers know on
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -27,7 +28,7 @@ T = TypeVar("T")
 Positions = TypeVar("Positions", Array, int)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Triangle:
     """A checked triangle. `starts` and `columns` are its off-diagonal CSR, by positions.
 

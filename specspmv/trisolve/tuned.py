@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from time import perf_counter
 
 import numpy as np
 import scipy.sparse as sp
 
+from specspmv.frozen import frozen
 from specspmv.plan import NotApplicable, Plan
 from specspmv.program.executable import Executable
 from specspmv.program.language import multiply
@@ -27,7 +28,7 @@ from specspmv.tuning.record import Tuning
 from specspmv.tuning.tuner import Tuner
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TunedTriangle:
     """The inverse of a triangular matrix. It never changes: new values make a new one."""
 

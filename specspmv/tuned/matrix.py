@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from time import perf_counter
 from typing import Any, Protocol, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from specspmv.backends.backend import backend_of
 from specspmv.backends.product import Product, build, pack
 from specspmv.formats.kernel import Epilogue
 from specspmv.formats.layout import Layout
+from specspmv.frozen import frozen
 from specspmv.plan import Plan
 from specspmv.program.executable import Executable
 from specspmv.program.symbols import Symbol
@@ -50,7 +51,7 @@ def _own_array(found: object) -> Iterable[Array]:
     return [found] if type(found) is np.ndarray else []
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TunedMatrix:
     """A matrix with its chosen product. It never changes: new values make a new one.
 

@@ -11,13 +11,13 @@ import functools
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
 from specspmv import methods
+from specspmv.frozen import frozen
 from specspmv.methods.method import Estimate
 from specspmv.plan import Plan
 from specspmv.tuning.calibration import GATHER, PACE
@@ -43,7 +43,7 @@ def uncorrected(features: Features, plan: Plan, estimate: Estimate) -> Estimate:
     return on_threads(plan, Estimate(gather * estimate.multiply, estimate.build))
 
 
-@dataclass(frozen=True)
+@frozen
 class Model:
     """Each set of trees gives a base-2 logarithm: of a factor on an estimate.
 

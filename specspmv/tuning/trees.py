@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array
 
 _STORED = {"inputs": "<i2", "thresholds": "<f8", "leaves": "<f8"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Trees:
     """`offset` plus one leaf of each tree.
 

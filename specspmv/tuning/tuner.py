@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Generic, NamedTuple
 
+from specspmv.frozen import frozen
 from specspmv.plan import NotApplicable, Plan
 from specspmv.runtime.jit import compile_seconds
 from specspmv.tuning import decisions
@@ -30,7 +31,7 @@ class Choice(NamedTuple, Generic[Built]):
     tuning: Tuning
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuner:
     """What the user asked for, with the meanings of `specspmv.tune`'s arguments.
 

@@ -8,7 +8,6 @@ Sizes arrive at run time, so matrices with the same loops and encodings share th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite
@@ -18,6 +17,7 @@ import numpy as np
 from specspmv.backends.cuda.threads import Operands, Shuffle, Thread, ThreadContext
 from specspmv.formats.kernel import Kernel, Loop
 from specspmv.formats.row_loops import CombineLoop, CsrLoop, StageLoop
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.module import Module
 from specspmv.ir.simd import WARP, Simd
@@ -34,7 +34,7 @@ ARCHITECTURES = (70, 80, 90)
 _PASSES: dict[type, str] = {StageLoop: "stage", CombineLoop: "combine"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu(Target):
     """A GPU as a target. `model` is its name, so that each kind of GPU has its own decisions."""
 
@@ -51,7 +51,7 @@ class Gpu(Target):
         return cls("nvptx64-nvidia-cuda", f"sm_{architecture}", "", Simd("warp"), model)
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """The kernels that run side by side in one launch."""
 
@@ -108,7 +108,7 @@ class Grid:
         b.ret()
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """A product's launches in one module, so that its text can be assembled as it stands."""
 

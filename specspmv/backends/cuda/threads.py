@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from specspmv.formats.kernel import Kernel, KernelContext
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -42,7 +42,7 @@ class Operands(NamedTuple):
     beta: Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Lane(Simd):
     """One lane of each vector operation. Tables and gathers follow from `positions`."""
 

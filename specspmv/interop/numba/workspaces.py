@@ -11,10 +11,9 @@ Only a thread that has locked a slot changes it, so an update never frees what a
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -40,7 +39,7 @@ POOL_SLOT = np.dtype(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class PooledProduct:
     name: str = "multiply"
 

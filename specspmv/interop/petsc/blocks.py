@@ -11,7 +11,6 @@ the whole of `y` a second time.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ import scipy.sparse as sp
 import xxhash
 
 from specspmv.api import tune
+from specspmv.frozen import frozen
 from specspmv.operator.operator import Operator
 from specspmv.plan import NotApplicable
 from specspmv.runtime.arrays import Array
@@ -44,7 +44,7 @@ class LocalRows(NamedTuple):
         return (self.indices >= self.own.start) & (self.indices < self.own.stop)
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalBlocks:
     """A rank's diagonal and off-diagonal blocks, as tuned operators.
 

@@ -9,11 +9,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.types import I32, I64
@@ -27,7 +27,7 @@ _OPENMP_LIBRARY = re.compile(rb" (/.*/lib[gi]?omp[^/\n]*\.so[^/\n]*)$", re.MULTI
 _MOVE_PAGES = {"x86_64": 279, "aarch64": 239}  # a system call that the C library does not wrap
 
 
-@dataclass(frozen=True)
+@frozen
 class Linux(Posix):
     """`root` is where /proc and /sys are."""
 

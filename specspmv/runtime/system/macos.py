@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from dataclasses import dataclass
 
+from specspmv.frozen import frozen
 from specspmv.runtime.system.posix import Posix, libc
 
 
@@ -21,7 +21,7 @@ def _number(name: str) -> int:
     return int.from_bytes(sysctl(name), "little")
 
 
-@dataclass(frozen=True)
+@frozen
 class MacOS(Posix):
     """Apple's processors have several kinds of core. Level 0 is the fastest."""
 

@@ -8,12 +8,12 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.types import I32
@@ -26,7 +26,7 @@ def libc() -> Any:
     return ctypes.CDLL(None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Posix(OperatingSystem):
     FUNCTIONS = "pthread_create clock_gettime sched_yield usleep"
     DISCARD = "MADV_DONTNEED"

@@ -8,12 +8,12 @@ import os
 import struct
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.types import ADDRESS, I32
@@ -40,7 +40,7 @@ def _library(name: str = "kernel32") -> Any:
     return ctypes.CDLL(name)  # in 64 bits there is only one calling convention
 
 
-@dataclass(frozen=True)
+@frozen
 class Windows(OperatingSystem):
     def usable_cores(self) -> int:
         """The processors that this process's threads can use.

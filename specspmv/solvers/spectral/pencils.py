@@ -7,13 +7,14 @@ were found moved to the least wanted of them. Any better value that it then has 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh, splu
 
+from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array
 from specspmv.solvers.spectral.eigenvalues import ORDERS, ROUNDING
 
@@ -26,7 +27,7 @@ TRANSFORMS: dict[str, Callable[[Array, float], Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Pencil:
     """The arguments of scipy's `eigsh` that pose the problem."""
 

@@ -12,13 +12,13 @@ Each piece costs a load and a store of its sum, so it wins on long rows.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from specspmv.analysis.problem import Problem, fact
 from specspmv.formats.kernel import KernelContext, Loop
 from specspmv.formats.layout import Layout, Part, Tiles
+from specspmv.frozen import frozen
 from specspmv.methods.method import Settings
 from specspmv.plan import Plan
 from specspmv.runtime.arrays import Array
@@ -46,7 +46,7 @@ def _piece_starts(problem: Problem, width: int) -> Array:
     return np.flatnonzero(is_first)
 
 
-@dataclass(frozen=True)
+@frozen
 class CarryLoop(Loop[tuple[()]]):
     """Zero the sums in scratch if it `starts`, or else write them to Y. A unit is one element."""
 

@@ -16,12 +16,12 @@ It wins on banded matrices and grids, where each row reads the one before it.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
+from specspmv.frozen import frozen
 from specspmv.ir.values import Number, Value
 from specspmv.methods.method import Parameters, Settings
 from specspmv.plan import NotApplicable, Plan
@@ -41,7 +41,7 @@ from specspmv.trisolve.triangle import Triangle, magnitude
 MOST_GROWTH = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class InverseDiagonal:
     height: int
     carry: int

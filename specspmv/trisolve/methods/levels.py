@@ -19,13 +19,13 @@ It wins on meshes and graphs whose levels are wide, and whose rows are short and
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple
 
 import numpy as np
 
 from specspmv.formats.arrays import T
 from specspmv.formats.source import selected
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value
@@ -59,7 +59,7 @@ class LevelArrays(NamedTuple, Generic[T]):
     places: T | None
 
 
-@dataclass(frozen=True)
+@frozen
 class LevelLoop:
     runs: bool
 
@@ -131,7 +131,7 @@ def _store(
         k.x[row] = solved.lane(lane)
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreOrderLoop:
     """`x = scratch[places]`, with rows as its units."""
 

@@ -13,9 +13,9 @@ values serve. It wins on the factors of direct solvers, whose supernodes are suc
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
+from specspmv.frozen import frozen
 from specspmv.ir.values import Number, Value
 from specspmv.methods.method import Parameters, Settings
 from specspmv.plan import Plan
@@ -31,7 +31,7 @@ from specspmv.trisolve.schedule import RowSchedule
 from specspmv.trisolve.triangle import Triangle, magnitude
 
 
-@dataclass(frozen=True)
+@frozen
 class DenseDiagonal:
     height: int
     carry: int = 0

@@ -17,12 +17,12 @@ and on matrices with several unknowns to a node.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple
 
 import numpy as np
 
 from specspmv.formats.arrays import T
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -53,7 +53,7 @@ class SegmentArrays(NamedTuple, Generic[T]):
     offsets: T
 
 
-@dataclass(frozen=True)
+@frozen
 class SegmentLoop:
     """The loop over rows and their segments. Its work units are the schedule's groups."""
 

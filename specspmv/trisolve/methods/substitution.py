@@ -17,12 +17,12 @@ It costs least to set up, and wins where rows form a chain or are long and scatt
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple
 
 import numpy as np
 
 from specspmv.formats.arrays import T
+from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum, choose
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -55,7 +55,7 @@ class SubstitutionArrays(NamedTuple, Generic[T]):
     size: T
 
 
-@dataclass(frozen=True)
+@frozen
 class SubstitutionLoop:
     carry: bool
     unroll: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import geometric_mean, mean
 from typing import NamedTuple
 
@@ -64,12 +64,6 @@ def folds(records: Sequence[Record]) -> list[set[str]]:
     for family in sorted(sizes, key=lambda family: (-sizes[family], family)):
         min(groups, key=lambda group: sum(sizes[member] for member in group)).add(family)
     return groups if len(groups) > 1 else []
-
-
-def held_out(records: Sequence[Record]) -> Iterator[tuple[set[str], Model]]:
-    """Each group of families, with a model that is fitted to all the others."""
-    for families in folds(records):
-        yield families, fit([record for record in records if record.family not in families])
 
 
 def on_unseen_families(records: Sequence[Record]) -> list[Evaluation]:
