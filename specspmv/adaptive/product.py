@@ -38,6 +38,7 @@ COMPARE_MULTIPLIES, PATIENCE = 1.5, 4
 GAP_SHARE, SHORTEST_GAP, LONGEST_GAP = 0.125, 2e-4, 5e-3
 # Each product waits for the GIL while a job runs beside it, so short ones would gain nothing.
 LONG_PRODUCT = 5e-4
+WIDE_BLOCK = 16  # vectors, beside which one more is worth its time to learn scipy's speed
 RETRY = 8  # a dropped tier waits until the time so far has grown by this factor
 
 
@@ -74,7 +75,7 @@ class AdaptiveProduct(Generic[K]):
         """The product with one vector or many, which must have the right number of rows."""
         tier_set = self._sets.get((transposed, x.shape, x.dtype))
         if tier_set is None:
-            tier_set = self._new_set(Work(transposed, x.shape, x.dtype))
+            tier_set = self._new_set(Work(transposed, x.shape, x.dtype), x)
         kernel = tier_set.best if self._verified is self._stamp else tier_set.best_live
         kernel.countdown -= 1
         if kernel.countdown <= 0:
@@ -105,13 +106,26 @@ class AdaptiveProduct(Generic[K]):
                 self._verify()
             return self._copying(lambda: self._timed(build))
 
-    def _new_set(self, work: Work) -> TierSet:
+    def _new_set(self, work: Work, x: Array) -> TierSet:
         scipy = self.kernels.build(Tier.SCIPY, work)
         assert scipy is not None
         tier_set = TierSet(work, scipy)
         for known in self._all_sets():
             tier_set.learn_from(known)
+        if work.vectors >= WIDE_BLOCK and tier_set.scipy_seconds == math.inf:
+            self._probe(tier_set, x)
         return self._sets.setdefault(work, tier_set)
+
+    def _probe(self, tier_set: TierSet, block: Array) -> None:
+        """Time scipy on one column, so that even the first product may run on a higher tier."""
+        start, column = self._clock(), block[:, 0].copy()
+        multiply = self.kernels.build(Tier.SCIPY, tier_set.work._replace(shape=column.shape))
+        assert multiply is not None
+        begun = self._clock()
+        multiply(column)
+        tier_set.scale_up(self._clock() - begun)
+        self.account.note_longest(max(self.account.longest_product, tier_set.scipy_seconds))
+        self.account.add(start - self._clock())
 
     def _timed(self, build: Callable[[], T]) -> T:
         """Build something, and note for `explain` how long that took."""

@@ -108,9 +108,12 @@ class TierSet:
         are_blocks = min(self.work.vectors, other.work.vectors) > 1
         has_gained = other.best.samples and other.best.seconds < other.built[0].seconds
         if are_blocks and has_gained and self.work.dtype == other.work.dtype:
-            further = FURTHER_VECTOR * (self.work.vectors - 1)
-            self.scipy_seconds = other.multiply_seconds * (1 + further)
-            self.best.samples.append(self.scipy_seconds)
+            self.scale_up(other.multiply_seconds)
+
+    def scale_up(self, multiply_seconds: float) -> None:
+        """Estimate scipy's time for this block from that for one vector."""
+        self.scipy_seconds = multiply_seconds * (1 + FURTHER_VECTOR * (self.work.vectors - 1))
+        self.best.samples.append(self.scipy_seconds)
 
     def products(self, tier: Tier) -> int:
         """How many have run on it. Threads that multiply at once may lose a few counts."""

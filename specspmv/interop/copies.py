@@ -10,9 +10,11 @@ import numpy as np
 import xxhash
 
 from specspmv.interop.addresses import owner_of
-from specspmv.runtime.arrays import HUGE_PAGE_BYTES, Array, address, aligned_slice
+from specspmv.runtime.arrays import Array, address, aligned_slice
+from specspmv.runtime.heap import map_small_pages
 
-LARGE_BYTES = HUGE_PAGE_BYTES // 2  # a smaller array is worth neither huge pages nor an open file
+LARGE_BYTES = 1 << 20  # a smaller array is worth neither a call to the system nor an open file
+HUGE_BYTES = 32 << 20  # from which products need huge pages, and the heap has no such block free
 
 
 class _CopyOnWrite(mmap.mmap):
@@ -32,7 +34,10 @@ def in_memory(array: Array) -> Array:
     """A copy, returned as a view: that cannot be resized, and so never moves under a kernel."""
     if array.nbytes < LARGE_BYTES:
         return array.copy().view()
-    copied = aligned_slice(array.size, array.dtype).reshape(array.shape)
+    if array.nbytes < HUGE_BYTES:
+        map_small_pages(copied := np.empty(array.shape, array.dtype).view())
+    else:
+        copied = aligned_slice(array.size, array.dtype).reshape(array.shape)
     copied[...] = array
     return copied
 

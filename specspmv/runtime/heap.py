@@ -1,8 +1,9 @@
-"""Giving memory back to the operating system."""
+"""Taking memory from the operating system, and giving it back."""
 
 from __future__ import annotations
 
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,8 +15,21 @@ trim = SYSTEM.trim_heap
 
 def discard(array: NDArray[Any]) -> None:
     """Give up the whole pages of a contiguous array whose contents are no longer needed."""
+    _on_whole_pages(SYSTEM.discard_pages, array)
+
+
+def map_small_pages(array: NDArray[Any]) -> None:
+    """Prepare a new array for writing, in a time that can be foreseen.
+
+    Huge pages are quicker as a rule. But a virtual machine hands its free ones to the host, and
+    then takes many times as long as this to have them back.
+    """
+    _on_whole_pages(SYSTEM.map_small_pages, array)
+
+
+def _on_whole_pages(action: Callable[[int, int], None], array: NDArray[Any]) -> None:
     assert array.flags.c_contiguous
     start = -(-array.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
     size = (array.ctypes.data + array.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0:
-        SYSTEM.discard_pages(start, size)
+        action(start, size)

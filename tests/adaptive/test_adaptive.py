@@ -295,3 +295,10 @@ def test_a_new_count_of_vectors_starts_on_a_tier_only_if_another_has_gained_by_i
         script.product.multiply(np.ones((3, 4)))
     script.product.multiply(block := np.ones((3, 5)))
     assert script.product.tier(block) == tier
+
+
+@pytest.mark.parametrize(("vectors", "tier"), [(15, Tier.SCIPY), (16, Tier.GENERAL)])
+def test_the_first_product_with_a_wide_block_need_not_run_on_scipy(vectors, tier):
+    script = usual(1e-3, general=0.001, speeds=(2,))
+    script.product.multiply(block := np.ones((3, vectors)))
+    assert script.product.tier(block) == tier

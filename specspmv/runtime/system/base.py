@@ -39,6 +39,10 @@ class OperatingSystem(ABC):
         """Give freed memory back, if the C library would otherwise keep it."""
         return None
 
+    def map_small_pages(self, address: int, size: int) -> None:
+        """Have memory behind whole pages that are about to be written, all at once."""
+        return None
+
     @abstractmethod
     def discard_pages(self, address: int, size: int) -> None:
         """Give up whole pages whose contents are no longer needed. They stay addressable."""

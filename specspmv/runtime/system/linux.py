@@ -20,6 +20,7 @@ from specspmv.ir.types import I32, I64
 from specspmv.ir.values import Value
 from specspmv.runtime.system.posix import Posix, libc
 
+MADV_NOHUGEPAGE, MADV_POPULATE_WRITE = 15, 23
 CORE_SET_BYTES = 128  # a `cpu_set_t`
 # With any of these, OpenMP's runtime pins the thread that loads or first calls it.
 BINDING_VARIABLES = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"
@@ -66,6 +67,10 @@ class Linux(Posix):
         """glibc keeps freed blocks of up to 32 MB resident. Other C libraries lack this call."""
         with suppress(AttributeError):
             libc().malloc_trim(ctypes.c_size_t(0))
+
+    def map_small_pages(self, address: int, size: int) -> None:
+        for advice in (MADV_NOHUGEPAGE, MADV_POPULATE_WRITE):  # before Linux 5.14 the last fails
+            libc().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), advice)
 
     def _confine(self, b: Builder, thread: Value, cores: Pointer) -> None:
         b.call("pthread_setaffinity_np", thread, CORE_SET_BYTES, cores, returns=I32)
