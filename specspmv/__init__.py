@@ -17,6 +17,8 @@ from specspmv.ir.semiring import Semiring
 from specspmv.matrix.read import read
 from specspmv.operator.operator import Operator
 from specspmv.plan import NotApplicable, Plan
+from specspmv.preconditioners.complete import factorize
+from specspmv.preconditioners.complete import unpickle_factorization as unpickle_factorization
 from specspmv.runtime import jit as _jit
 from specspmv.tuning import prices as _prices
 
@@ -41,6 +43,7 @@ __all__ = [
     "Solver",
     "accelerate",
     "analyze",
+    "factorize",
     "gallery",
     "preconditioners",
     "read",

@@ -24,7 +24,7 @@ LAYERS = """
     backends
     tuning
     tuned
-    spmm trisolve powers
+    spmm trisolve powers direct
     closure report
     operator
     api adaptive multigrid

@@ -55,8 +55,15 @@ def symmetry(problem: Problem, diagonal: Array | None = None) -> Symmetry:
     The answer is kept with the matrix, whose values must not change. A `diagonal` saves a pass.
     """
     A = problem.matrix
-    if id(A) in _tested:
-        return _tested[id(A)]
+    if id(A) not in _tested:
+        _tested[id(A)] = symmetry_within(problem, tolerance(A.dtype), diagonal)
+        weakref.finalize(A, _tested.pop, id(A), None)
+    return _tested[id(A)]
+
+
+def symmetry_within(problem: Problem, tolerance: float, diagonal: Array | None = None) -> Symmetry:
+    """The same test with another tolerance, which it can resolve down to 1e-11."""
+    A = problem.matrix
     roots = np.sqrt(abs(A.diagonal() if diagonal is None else diagonal), dtype=np.float64)
     with np.errstate(all="ignore"):
         if len(zeros := np.flatnonzero(roots == 0)):  # these take their units from their neighbours
@@ -66,12 +73,10 @@ def symmetry(problem: Problem, diagonal: Array | None = None) -> Symmetry:
     arrays = bounds, A.indptr, A.indices, A.data, roots, own, shared, norms
     _sum_differences(problem.context, len(bounds) - 1, *arrays)
     own += shared
-    norms *= tolerance(A.dtype) * 2**_WEIGHT_BITS
+    norms *= tolerance * 2**_WEIGHT_BITS
     passes = np.abs(own, out=own) <= norms
     row = None if passes[:, -1].all() else int(passes[:, -1].argmin())
-    _tested[id(A)] = found = Symmetry(bool(passes[:, 0].all()), row is None, row)
-    weakref.finalize(A, _tested.pop, id(A), None)
-    return found
+    return Symmetry(bool(passes[:, 0].all()), row is None, row)
 
 
 @parallel

@@ -12,8 +12,7 @@ from scipy.sparse.linalg import spilu
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
-from specspmv.preconditioners.ordering import inverted
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, inverted
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import compiled
 from specspmv.runtime.system import SYSTEM

@@ -40,7 +40,7 @@ class Algebra:
         a = a.splat(x.lanes)
         if isinstance(a, Complex):
             assert isinstance(x, Complex)
-            return Complex(a.real * x.real - a.imag * x.imag, a.real * x.imag + a.imag * x.real)
+            return a * x
         return x.map(lambda part: OPERATIONS[self.semiring.multiply].emit(a, part))
 
     def multiply_add(self, a: Number, x: Number, total: Number) -> Number:

@@ -234,6 +234,10 @@ class Local(Value):
         self.set(self + other)
         return self
 
+    def __isub__(self, other: Operand) -> Self:
+        self.set(self - other)
+        return self
+
 
 @frozen(eq=False)
 class Complex:
@@ -252,6 +256,21 @@ class Complex:
 
     def map(self, function: Callable[[Value], Value]) -> Complex:
         return Complex(function(self.real), function(self.imag))
+
+    def __add__(self, other: Complex) -> Complex:
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __sub__(self, other: Complex) -> Complex:
+        return Complex(self.real - other.real, self.imag - other.imag)
+
+    def __neg__(self) -> Complex:
+        return Complex(-self.real, -self.imag)
+
+    def __mul__(self, other: Number) -> Complex:
+        if isinstance(other, Value):
+            return Complex(self.real * other, self.imag * other)
+        real = self.real * other.real - self.imag * other.imag
+        return Complex(real, self.real * other.imag + self.imag * other.real)
 
     def splat(self, lanes: int) -> Complex:
         return self.map(lambda part: part.splat(lanes))

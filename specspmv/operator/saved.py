@@ -34,7 +34,7 @@ from specspmv.tuning.tuner import Tuner
 PICKLE_VERSION = 1
 
 Saved = dict[str, Any]
-Cache = TypeVar("Cache", TransposeCache, TriangleCache)
+Cache = TypeVar("Cache", bound=Any)
 
 _loaded: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by the id of each one's mark
 
@@ -59,16 +59,14 @@ def save_triangle(cache: TriangleCache, orientation: Orientation) -> Saved:
 
 def restore(saved: Saved) -> tuple[TransposeCache, Orientation]:
     """Follow the saved plan if it applies here, and otherwise tune as the user first asked."""
-    return _restored(saved, "operator", _transposes)
+    return restored(saved, "operator", _transposes)
 
 
 def restore_triangle(saved: Saved) -> tuple[TriangleCache, Orientation]:
-    return _restored(saved, "triangular matrix", _triangles)
+    return restored(saved, "triangular matrix", _triangles)
 
 
-def _restored(
-    saved: Saved, what: str, build: Callable[[Saved], Cache]
-) -> tuple[Cache, Orientation]:
+def restored(saved: Saved, what: str, build: Callable[[Saved], Cache]) -> tuple[Cache, Orientation]:
     """A matrix and its transposes that were pickled together share one cache, and so updates."""
     if saved["version"] != PICKLE_VERSION:
         raise ValueError(
@@ -84,7 +82,7 @@ def _restored(
 
 def _transposes(saved: Saved) -> TransposeCache:
     start = perf_counter()
-    matrix, context = _matrix(saved, saved["shape"])
+    matrix, context = saved_matrix(saved, saved["shape"])
     problem = Problem(matrix, context, Semiring(*saved["semiring"]), saved["changing"])
     tuner, follower = _tuners(saved, methods.REGISTRY)
     try:
@@ -97,7 +95,7 @@ def _transposes(saved: Saved) -> TransposeCache:
 
 
 def _triangles(saved: Saved) -> TriangleCache:
-    matrix, context = _matrix(saved, (saved["rows"],) * 2)
+    matrix, context = saved_matrix(saved, (saved["rows"],) * 2)
     form = saved["lower"], saved["unit_diagonal"], saved["changing"]
     triangle = Triangle.of(matrix, context, *form)
     tuner, follower = _tuners(saved, solve_methods.REGISTRY)
@@ -132,7 +130,7 @@ def _common(
     }
 
 
-def _matrix(saved: Saved, shape: tuple[int, ...]) -> tuple[sp.csr_array, Context]:
+def saved_matrix(saved: Saved, shape: tuple[int, ...]) -> tuple[sp.csr_array, Context]:
     matrix = canonical(sp.csr_array(saved["csr"], shape=shape))
     return matrix, Context.of(saved["threads"], saved["default_cache"])
 

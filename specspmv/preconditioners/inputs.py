@@ -34,7 +34,9 @@ def context_for(A: Any, threads: int | None, cache: CacheChoice) -> Context:
     )
 
 
-def entries(A: Any, name: str, shape: tuple[int, int] | None = None) -> sp.csr_array:
+def entries(
+    A: Any, name: str, shape: tuple[int, int] | None = None, dtype: DTypeLike | None = None
+) -> sp.csr_array:
     """A square, finite matrix as canonical CSR that nobody will change."""
     if isinstance(A, Operator):
         if A.semiring != PLUS_TIMES:
@@ -43,15 +45,19 @@ def entries(A: Any, name: str, shape: tuple[int, int] | None = None) -> sp.csr_a
     elif isinstance(A, LinearOperator):
         raise TypeError(f"{name} needs the entries of A, which {type(A).__name__} does not give")
     else:
-        matrix = canonical(A)
+        matrix = canonical(A, dtype)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} needs a square matrix, not one of shape {matrix.shape}")
     if shape not in (None, matrix.shape):
         raise ValueError(f"cannot update {name} of shape {shape} from a matrix of {matrix.shape}")
+    return finite(matrix, name)
+
+
+def finite(matrix: sp.csr_array, name: str) -> sp.csr_array:
     with np.errstate(all="ignore"):
         is_suspect = not np.isfinite(matrix.data.sum())  # which needs no array of answers
-    if is_suspect and not (finite := np.isfinite(matrix.data)).all():
-        entry = int(finite.argmin())
+    if is_suspect and not (is_finite := np.isfinite(matrix.data)).all():
+        entry = int(is_finite.argmin())
         place = f"entry {position(matrix, entry)} is {matrix.data[entry]}"
         raise ValueError(f"{name} needs finite values, and {place}")
     return matrix

@@ -21,7 +21,7 @@ from specspmv.frozen import frozen
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, inverted
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import compiled
 
@@ -68,12 +68,6 @@ def _by_subdomains(cuts: Array, separates: Array, dtype: np.dtype[np.integer]) -
     rows = np.concatenate([*forwards, *backwards, np.flatnonzero(separates)], dtype=dtype)
     bounds = np.cumsum([0, *map(len, forwards + backwards)])
     return EliminationOrder(rows, inverted(rows), bounds, int(bounds[len(forwards)]))
-
-
-def inverted(permutation: Array) -> Array:
-    inverse = np.empty_like(permutation)
-    inverse[permutation] = np.arange(len(permutation), dtype=permutation.dtype)
-    return inverse
 
 
 @compiled

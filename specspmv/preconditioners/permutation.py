@@ -7,12 +7,11 @@ import numpy as np
 from specspmv.frozen import frozen
 from specspmv.ir.algebra import Algebra
 from specspmv.ir.module import Module
-from specspmv.preconditioners.ordering import inverted
 from specspmv.program.language import multiply
 from specspmv.program.row_factors import RowFactors
 from specspmv.program.symbols import Symbol
 from specspmv.runtime import jit
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, inverted
 from specspmv.runtime.context import Context
 from specspmv.runtime.target import Target
 from specspmv.runtime.tasks import CHUNK_CYCLES, TILE_ROWS, KernelFunction, Phase, Pipeline, Task

@@ -10,9 +10,8 @@ from scipy.sparse.linalg import SuperLU
 from specspmv.matrix.canonical import canonical
 from specspmv.preconditioners.base import Preconditioner
 from specspmv.preconditioners.factors import FactoredInverse
-from specspmv.preconditioners.ordering import inverted
 from specspmv.preconditioners.permutation import ScaledPermutation
-from specspmv.runtime.arrays import Array
+from specspmv.runtime.arrays import Array, inverted
 from specspmv.runtime.context import Context
 from specspmv.trisolve.tuned import TunedTriangle
 from specspmv.tuning.tuner import Tuner
@@ -24,7 +23,7 @@ class ConvertedSuperLU(Preconditioner):
     _inverse: FactoredInverse
 
     def __init__(self, factors: SuperLU, context: Context, tuner: Tuner) -> None:
-        inverse = _converted(factors, context, tuner)
+        inverse = converted(factors, context, tuner)
         super().__init__(inverse, inverse.dtype, factors.shape[0])
 
     def update(self, A: Any) -> None:
@@ -35,7 +34,7 @@ class ConvertedSuperLU(Preconditioner):
             )
         if A.shape != self.shape:
             raise ValueError(f"cannot update factors of shape {self.shape} from some of {A.shape}")
-        self._use(_converted(A, self._inverse.context, self._inverse.L.tuner))
+        self._use(converted(A, self._inverse.context, self._inverse.L.tuner))
         self.dtype = self._inverse.dtype
 
     def __repr__(self) -> str:
@@ -46,7 +45,7 @@ class ConvertedSuperLU(Preconditioner):
         return self._inverse.adjoint()
 
 
-def _converted(given: SuperLU, context: Context, tuner: Tuner) -> FactoredInverse:
+def converted(given: SuperLU, context: Context, tuner: Tuner) -> FactoredInverse:
     """Row i of the matrix is row `perm_r[i]` of `L U`, and column j is its column `perm_c[j]`."""
     L = TunedTriangle.of(canonical(given.L), context, tuner, lower=True, unit_diagonal=True)
     U = TunedTriangle.of(canonical(given.U), context, tuner, lower=False)

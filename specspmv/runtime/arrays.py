@@ -49,3 +49,9 @@ def aligned_copy(array: Array, dtype: DTypeLike) -> Array:
     copy = aligned_empty(len(array), dtype)
     copy[:] = array
     return copy
+
+
+def inverted(permutation: Array) -> Array:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation), dtype=permutation.dtype)
+    return inverse

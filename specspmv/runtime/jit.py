@@ -118,6 +118,10 @@ def compile_seconds() -> float:
     return float(getattr(_thread, "seconds", 0))
 
 
+def add_compile_seconds(seconds: float) -> None:
+    _thread.seconds = compile_seconds() + seconds
+
+
 def _load(routine: Routine, target: Target, store: Store | None) -> Code:
     with LLVM_LOCK:
         code = _loaded.get((routine, target))
@@ -143,7 +147,7 @@ def _find_or_compile(routine: Routine, target: Target, store: Store | None) -> C
     if store and cached:
         code.stored_in.add(store)
     else:
-        _thread.seconds = compile_seconds() + perf_counter() - start
+        add_compile_seconds(perf_counter() - start)
     return code
 
 

@@ -31,6 +31,9 @@ class _Pass:
     constants: tuple[tuple[str, Any], ...]
     body: Callable[..., Any] = field(repr=False)
 
+    def load(self, context: Context) -> jit.Code:
+        return (jit.load if "simd" in dict(self.constants) else jit.load_scalar)(self, context)
+
     def emit(self, module: Module, target: Target) -> None:
         b = Builder(module, self.name, self.parameters, I64)
         result = self.body(b, *b.arguments, **dict(self.constants))
@@ -50,7 +53,7 @@ def compiled(body: Callable[..., Any]) -> Callable[..., int]:
     def run(context: Context, *arguments: Any, **constants: Any) -> int:
         parameters = _parameters(arguments)
         routine = _Pass(name, parameters, tuple(constants.items()), body)
-        code = (jit.load if "simd" in constants else jit.load_scalar)(routine, context)
+        code = routine.load(context)
         return int(_prototype(len(arguments))(code.address)(*map(_word, arguments)))
 
     return run
@@ -83,7 +86,7 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(body)
     def run(context: Context, items: int | Array, *arguments: Any, **constants: Any) -> None:
         routine = _ParallelPass(name, _parameters(arguments), tuple(constants.items()), body)
-        code = jit.load_scalar(routine, context)
+        code = routine.load(context)
         bounds = items if isinstance(items, np.ndarray) else np.arange(items + 1)
         slots, frame = np.arange(len(arguments)), np.array(list(map(_word, arguments)), np.int64)
         if len(bounds) <= 2:  # the pool's tables would take longer than a small pass
@@ -109,7 +112,11 @@ def _prototype(count: int) -> Any:
 
 
 def _parameters(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(a.dtype.str if isinstance(a, np.ndarray) else int for a in arguments)
+    return tuple(_element(a.dtype) if isinstance(a, np.ndarray) else int for a in arguments)
+
+
+def _element(dtype: np.dtype[Any]) -> Any:
+    return dtype if dtype.names else dtype.str
 
 
 def _word(argument: Any) -> int:

@@ -21,7 +21,7 @@ from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.system import SYSTEM
 
 SIZE_CAP = 256 << 20
-KINDS = ("decision", "solver", "code", "packed", "calibration")
+KINDS = ("decision", "solver", "code", "packed", "analysis", "calibration")
 DIGEST_BYTES = 16
 # About one write in so many trims the cache, and one for every so many bytes.
 _WRITES_BETWEEN_TRIMS, _BYTES_BETWEEN_TRIMS = 64, 16 << 20

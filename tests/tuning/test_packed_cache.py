@@ -64,7 +64,7 @@ def test_damaged_arrays_are_packed_again(tmp_path, packings):
 
 
 def test_a_large_product_is_not_kept(tmp_path, packings, monkeypatch):
-    monkeypatch.setattr(packed_cache, "MOST_BYTES", 100)
+    monkeypatch.setattr(packed_cache.snapshots, "MOST_BYTES", 100)
     specspmv.tune(A, method="hybrid", cache=tmp_path)
     packings.clear()
     specspmv.tune(A, method="hybrid", cache=tmp_path)

@@ -1,0 +1,1 @@
+"""Complete factors of a square matrix: orderings, symbolic analysis, elimination and solves."""

@@ -1,0 +1,115 @@
+"""Backward errors, iterative refinement, and the proof that a matrix is singular.
+
+The backward error of x is the largest `|b - A x|[i] / (‖A[i]‖₁ ‖x‖∞ + |b[i]|)`. It is at least the
+usual one in the maximum norm, and scaling the rows does not change it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from specspmv.direct.factors import Factors
+from specspmv.direct.numbers import converted, magnitude
+from specspmv.ir.algebra import Algebra, Sum
+from specspmv.ir.builder import Builder
+from specspmv.ir.values import Value
+from specspmv.runtime.arrays import Array
+from specspmv.runtime.context import Context
+from specspmv.runtime.passes import chunks, parallel
+
+GOAL = 16  # epsilons. The sizes of complex numbers are sums of parts, which may double it.
+USUAL_ROW = 256  # entries. A longer row's own sum may err by more, as the root of its length.
+MOST_STEPS = 10
+NULL = 2  # epsilons: a matrix that takes a vector so near to zero is singular
+NULL_STEPS = 6
+
+
+class Refined(NamedTuple):
+    """`is_accurate` if every column of x met the goal, or had a `b` that is not finite."""
+
+    x: Array
+    steps: int
+    is_accurate: bool
+
+
+def refined(factors: Factors, matrix: sp.csr_array, b: Array, transposed: bool) -> Refined:
+    """Solve for the columns of `b`. If `transposed`, the matrix is the transpose of the factors'."""
+    goal = GOAL * float(np.finfo(factors.dtype).eps)
+    x = factors.solve(b, transposed)
+    r, errors = residuals(factors.context, matrix, b, x)
+    if errors.max() <= goal:
+        return Refined(x, 0, True)
+    errors[~np.isfinite(b).all(axis=0)], steps = 0, 0
+    with np.errstate(all="ignore"):
+        while steps < MOST_STEPS and errors.max() > goal:
+            trial = x + factors.solve(r, transposed)
+            r, following = residuals(factors.context, matrix, b, trial)
+            has_gained, is_better = (errors > goal) & (following <= errors / 2), following < errors
+            x[:, is_better], errors[is_better] = trial[:, is_better], following[is_better]
+            if not has_gained.any():
+                break
+            steps += 1
+    allowance = max(1, np.diff(matrix.indptr).max() / USUAL_ROW) ** 0.5
+    return Refined(x, steps, bool(errors.max() <= goal * allowance))
+
+
+def residuals(context: Context, matrix: sp.csr_array, b: Array, x: Array) -> tuple[Array, Array]:
+    """`b - A x`, and each column's backward error, which is infinite in place of NaN."""
+    bounds, r = chunks(context, len(b), matrix.nnz * b.shape[1] // 4), np.empty_like(b)
+    sizes, errors = np.empty((2, len(bounds) - 1, b.shape[1]))
+    _size_columns(context, len(sizes), bounds, x, sizes, columns=b.shape[1])
+    arrays = bounds, matrix.indptr, matrix.indices, matrix.data, b, x, sizes.max(axis=0), r, errors
+    _subtract(context, len(sizes), *arrays, columns=b.shape[1])
+    return r, errors.max(axis=0)
+
+
+def has_null_vector(factors: Factors, matrix: sp.csr_array, x: Array) -> bool:
+    """Whether x, a solution for a random b, leads to one. Then the matrix is singular for sure.
+
+    Refining a solution of `A z = 0` takes away all of it but what the factors cannot see. The test
+    is on the scaled matrix, so that a mere choice of units does not count.
+    """
+    scales, zero = factors.scales.columns[:, None], np.zeros_like(x)
+    limits = NULL * np.finfo(factors.dtype).eps * (abs(matrix) @ scales)
+    with np.errstate(all="ignore"):
+        for _ in range(NULL_STEPS):
+            x = (x / abs(x / scales).max()).astype(x.dtype)
+            r, _ = residuals(factors.context, matrix, zero, x)
+            if (abs(r) <= limits).all():
+                return True
+            x = x + factors.solve(r, False)
+            if not abs(x / scales).max() > 1e-3:
+                break
+    return False
+
+
+@parallel
+def _size_columns(b: Builder, chunk: Value, *arrays: Any, columns: int) -> None:
+    bounds, x, sizes = arrays
+    largest = b.variable(b.constant(0, "d", columns))
+    with b.loop(bounds[chunk], bounds[chunk + 1]) as row:
+        size = magnitude(converted((x + row * columns).load(columns), "d"))
+        largest.set((size > largest).select(size, largest))
+    (sizes + chunk * columns).store(largest)
+
+
+@parallel
+def _subtract(b: Builder, chunk: Value, *arrays: Any, columns: int) -> None:
+    """In double precision. Sizes have a floor, below which numbers lose digits by underflow."""
+    bounds, indptr, indices, data, given, x, sizes, r, errors = arrays
+    algebra, limits = Algebra(np.promote_types(x.dtype, float)), np.finfo(x.dtype)
+    floor, worst = float(limits.tiny / limits.eps), b.variable(b.constant(0, "d", columns))
+    with b.loop(bounds[chunk], bounds[chunk + 1]) as row:
+        total, norm = Sum(b, algebra, columns), b.variable(b.constant(0, "d"))
+        with b.loop(indptr[row], indptr[row + 1]) as entry:
+            value = converted(data[entry], "d")
+            total.add_product(value, converted((x + indices[entry] * columns).load(columns), "d"))
+            norm += magnitude(value)
+        right = converted((given + row * columns).load(columns), "d")
+        (r + row * columns).store(left := right - total.value)
+        error = magnitude(left) / ((sizes.load(columns) + floor) * norm + magnitude(right) + floor)
+        worst.set((error <= worst).select(worst, (error == error).select(error, np.inf)))
+    (errors + chunk * columns).store(worst)

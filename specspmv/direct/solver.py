@@ -1,0 +1,197 @@
+"""A matrix with factors that solve it: the ways to pivot are tried in turn, until one is accurate."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.linalg import LinAlgError
+
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.symmetry import symmetry_within
+from specspmv.direct import scaling
+from specspmv.direct.factors import Factors, require_indices, require_memory
+from specspmv.direct.pivots import replacement
+from specspmv.direct.refinement import has_null_vector, refined
+from specspmv.direct.replay import Replayed
+from specspmv.direct.scaling import Pivoting, Scales
+from specspmv.direct.superlu import HandedOver
+from specspmv.direct.supernodal import Supernodal
+from specspmv.direct.symbolic import analysis
+from specspmv.runtime.arrays import Array
+from specspmv.runtime.context import Context
+from specspmv.runtime.forks import watch_forks
+from specspmv.runtime.interrupts import interruptible
+from specspmv.runtime.jit import compile_seconds
+
+# One triangle stands for both only if they agree as closely as an assembly's rounding leaves them.
+ASYMMETRY = {"d": 1e-11, "f": 1e-6}
+INACCURATE = "the matrix is singular to working precision: no pivots give an accurate solution"
+
+Attempt = tuple[Callable[[], Factors], Scales]
+
+
+class DirectSolver:
+    """For a square, finite matrix in canonical form, which nobody will change.
+
+    `steps` of refinement follow a solve with factors whose pivots were small. `seconds` says where
+    the time went. Threads may solve at once.
+    """
+
+    def __init__(self, context: Context, matrix: sp.csr_array) -> None:
+        self.context, self.matrix, self.steps, self.was_cached = context, matrix, 0, False
+        self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
+        self.counts: Counter[str] = Counter()
+        self._factors: Factors | None = None
+        self._transposed: tuple[sp.csr_array, sp.csr_array] | None = None
+        self._lock = threading.Lock()
+        self.mark: list[None] = []  # by which those that are pickled together are known again
+        watch_forks(self)
+        self.update(matrix, is_alike=False)
+
+    @property
+    def factors(self) -> Factors:
+        """An update that failed has overwritten them, and they are then made again."""
+        if (found := self._factors) is None:
+            with self._lock:
+                found = self._factors = self._factors or self._first_accurate(self.matrix)
+        return found
+
+    def update(self, matrix: sp.csr_array, is_alike: bool) -> None:
+        """If it raises, the earlier matrix is kept. One that `is_alike` has its pattern and type."""
+        require_indices(matrix)
+        with self._lock:
+            factors, self._factors = self._factors if is_alike else None, None
+            if not (factors and self._refactor(factors, matrix)):
+                del factors
+                factors = self._first_accurate(matrix)
+            self.matrix, self._factors = matrix, factors
+
+    def solve(self, b: Array, transposed: bool) -> Array:
+        """As `Factors.solve`, with a backward error that has been checked."""
+        with self._timing("solves"):
+            found = refined(self.factors, self._oriented(self.matrix, transposed), b, transposed)
+        if not found.is_accurate:
+            return self._solve_anew(b, transposed)
+        self.counts["refinements"] += found.steps
+        return found.x
+
+    def arrays(self) -> Iterator[Array]:
+        yield from self.factors.arrays()
+        for matrix in (self.matrix, *(self._transposed or ())):
+            yield from (matrix.data, matrix.indices, matrix.indptr)
+
+    def _solve_anew(self, b: Array, transposed: bool) -> Array:
+        """Another thread's update may have been the cause, so the present factors come first."""
+        solutions = []
+        with self._lock:
+            matrix = self._oriented(self.matrix, transposed)
+
+            def solves(factors: Factors) -> bool:
+                solutions.append(refined(factors, matrix, b, transposed))
+                return solutions[-1].is_accurate
+
+            if not (self._factors and solves(self._factors)):
+                self._factors = None
+                self._factors = self._first_accurate(self.matrix, solves)
+        return solutions[-1].x
+
+    def _oriented(self, matrix: sp.csr_array, transposed: bool) -> sp.csr_array:
+        if not transposed:
+            return matrix
+        if (known := self._transposed) is None or known[0] is not matrix:
+            self._transposed = known = matrix, matrix.T.tocsr()
+        return known[1]
+
+    def _refactor(self, factors: Factors, matrix: sp.csr_array) -> bool:
+        """Whether the same order and matching serve."""
+        with self._timing("scaling and matching"):
+            if factors.pivoting.sides == 2:
+                scales = scaling.row_scales(self.context, matrix, factors.scales.columns)
+            elif self._symmetry(matrix, diagonal := matrix.diagonal()) == factors.pivoting.symmetry:
+                scales, _ = scaling.symmetric_scales(self.context, matrix, diagonal)
+            else:
+                return False
+        if isinstance(factors, HandedOver):
+            return False
+        try:
+            return self._is_accurate(factors, matrix, scales)
+        except LinAlgError:  # it may only seem singular under the old scales
+            return False
+
+    def _first_accurate(
+        self, matrix: sp.csr_array, solves: Callable[[Factors], bool] = bool
+    ) -> Factors:
+        for make, scales in self._attempts(matrix):
+            with self._timing("analysis"):
+                factors = make()
+            if self._is_accurate(factors, matrix, scales) and solves(factors):
+                return factors
+            del factors  # before the next are made
+            self.counts["refused"] += 1
+        raise LinAlgError(INACCURATE)
+
+    def _attempts(self, matrix: sp.csr_array) -> Iterator[Attempt]:
+        context = self.context
+        with self._timing("scaling and matching"):
+            symmetry = self._symmetry(matrix, diagonal := matrix.diagonal())
+            scales, weak = scaling.symmetric_scales(context, matrix, diagonal)
+            is_natural = symmetry != "general" or not weak.any()
+            pivoting = scaling.with_partners(context, matrix, symmetry, scales, weak & is_natural)
+        if is_natural:
+            yield from self._own(matrix, pivoting, scales)
+        with self._timing("scaling and matching"):
+            pivoting, scales = interruptible(partial(scaling.matched, context, matrix), matrix.nnz)
+        yield from self._own(matrix, pivoting, scales)
+        yield partial(HandedOver, context, pivoting, matrix.dtype), scales
+
+    def _own(self, matrix: sp.csr_array, pivoting: Pivoting, scales: Scales) -> Iterator[Attempt]:
+        def check(entries: int) -> None:
+            require_memory(pivoting.sides * entries * matrix.dtype.itemsize)
+
+        with self._timing("analysis"):
+            permuted = matrix if pivoting.rows is None else matrix[pivoting.rows]
+            analyse = partial(analysis, self.context, permuted, pivoting.partners, check)
+            symbolic, self.was_cached = interruptible(analyse, matrix.nnz)
+            del permuted, analyse
+        for cls in (Replayed, Supernodal)[not symbolic.is_sparse :]:
+            yield partial(cls, self.context, pivoting, matrix.dtype, symbolic), scales
+
+    def _symmetry(self, matrix: sp.csr_array, diagonal: Array) -> str:
+        problem, within = Problem(matrix, self.context), ASYMMETRY[matrix.dtype.char.lower()]
+        found = symmetry_within(problem, within, diagonal)
+        return (
+            "hermitian" if found.is_hermitian else "symmetric" if found.is_symmetric else "general"
+        )
+
+    def _is_accurate(self, factors: Factors, matrix: sp.csr_array, scales: Scales) -> bool:
+        """Compute them. With a small pivot, try them on a random b, and see if A is singular."""
+        with self._timing("numerical factors"):
+            least, self.steps = factors.compute(matrix, scales), 0
+        self.counts["factorisations"] += 1
+        rows, dtype = matrix.shape[0], matrix.dtype
+        if least > max(2 * replacement(dtype), rows * np.finfo(dtype).eps) or np.isnan(least):
+            return not np.isnan(least)
+        with self._timing("testing small pivots"):
+            b = np.random.default_rng(0).standard_normal((rows, 1)) / scales.rows[:, None]
+            found = refined(factors, matrix, (b / abs(b).max()).astype(dtype), False)
+            if has_null_vector(factors, matrix, found.x):
+                raise LinAlgError(
+                    "the matrix is singular: it takes a vector to zero, within rounding"
+                )
+        self.steps = found.steps
+        return found.is_accurate
+
+    @contextmanager
+    def _timing(self, activity: str) -> Iterator[Any]:
+        start, compiled = perf_counter(), compile_seconds()
+        yield
+        self.seconds["compiling"] += (compiling := compile_seconds() - compiled)
+        self.seconds[activity] += perf_counter() - start - compiling
