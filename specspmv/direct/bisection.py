@@ -31,11 +31,11 @@ ROOM = 4  # for all the levels, in units of the finest
 TRIALS = 6  # separators that are grown on the coarsest level
 
 
-def bisect_parts(context: Context, graph: Graph, order: Array, parts: Array, seed: int) -> None:
+def bisect_parts(context: Context, graph: Graph, order: Array, parts: Array) -> None:
     """Order each part as its two sides and then its separator, and give the sides' sizes."""
     nodes = parts["stop"] - parts["start"]
     words = (separators.NODE_WORDS + 1) * nodes + ROOM * _level_words(nodes, parts["edges"])
-    reorder(context, _bisect_parts, graph, order, parts, int(words.max()), seed)
+    reorder(context, _bisect_parts, graph, order, parts, int(words.max()))
 
 
 def _level_words(nodes: Any, edges: Any) -> Any:
@@ -43,8 +43,7 @@ def _level_words(nodes: Any, edges: Any) -> Any:
 
 
 @parallel
-def _bisect_parts(b: Builder, thread: Value, *arguments: Any) -> None:
-    *arrays, seed = arguments
+def _bisect_parts(b: Builder, thread: Value, *arrays: Pointer) -> None:
     separators.emit_refine(b.code.module)
     with claimed_parts(b, thread, *arrays) as part:
         scratch = part.arena.take(separators.NODE_WORDS * part.count)
@@ -62,7 +61,7 @@ def _bisect_parts(b: Builder, thread: Value, *arguments: Any) -> None:
             words[following] = nodes
             _contract(b, fine, Level.at(words + following), scratch, spare)
             depth += 1
-        _first_separator(b, words + offsets[depth], total, seed, scratch, spare)
+        _first_separator(b, words + offsets[depth], total, scratch, spare)
         with b.loop(0, depth) as step:
             fine_words = words + offsets[depth - 1 - step]
             fine, coarse = Level.at(fine_words), Level.at(words + offsets[depth - step])
@@ -132,11 +131,11 @@ def _contract(b: Builder, fine: Level, coarse: Level, pairs: Pointer, places: Po
 
 
 def _first_separator(
-    b: Builder, words: Pointer, total: Value, seed: Value, scratch: Pointer, kept: Pointer
+    b: Builder, words: Pointer, total: Value, scratch: Pointer, kept: Pointer
 ) -> None:
     level, least = Level.at(words), b.variable(b.constant(math.inf, "d"))
     with b.loop(0, TRIALS) as trial:
-        _grow(b, level, (mix(seed * TRIALS + trial, ~total) >> 1) % level.nodes, total, scratch)
+        _grow(b, level, (mix(trial << 32, ~total) >> 1) % level.nodes, total, scratch)
         cost = b.call("refine", words, scratch, returns=DOUBLE)
         with b.when(cost <= least):
             least.set(cost)
@@ -174,12 +173,14 @@ def _grow(b: Builder, level: Level, origin: Value, total: Value, queue: Pointer)
 
 
 def _sort_by_side(b: Builder, part: Part, sides: Pointer, names: Pointer) -> None:
-    first, second, places = b.variable(0), b.variable(0), b.buffer(np.int64, 3)
+    (first, second, separator), places = map(b.variable, [0] * 3), b.buffer(np.int64, 3)
     with b.loop(0, part.count) as node:
         names[node] = part.nodes[node]
         first += (sides[node] == 0).to(np.int64)
         second += sides[node] & 1
+        separator += (sides[node] >> 1) * part.weights[names[node]]
     part.fields["first_side"], part.fields["second_side"] = first, second
+    part.fields["separator"] = separator
     places[0], places[1], places[SEPARATOR] = 0, first, first + second
     with b.loop(0, part.count) as node:
         part.nodes[places[sides[node]]] = names[node]

@@ -16,7 +16,7 @@ from specspmv.runtime.arrays import record
 
 BLOCK_ROWS = 384  # of a panel, which are summed together and stay in a core's own cache
 # The addresses of a side. Its column j comes from the row `order[j]` of a CSR matrix, whose columns
-# have these `ranks` and scales. Within a panel, its row j is the one that was `swaps[j]`.
+# have these `ranks`. Scales are in the new order. A panel's row j is the one that was `swaps[j]`.
 SIDE = record("indptr indices data order ranks row_scales column_scales values swaps")
 
 
@@ -27,6 +27,7 @@ class Storage(NamedTuple):
     `inverse` has those of D's inverse. `sign` points to that of `numbers.mirrored`.
     """
 
+    columns: Value
     table: Pointer
     rows: Pointer
     updates: Pointer

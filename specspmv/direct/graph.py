@@ -16,6 +16,7 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks, compiled, parallel
 
 INDEX = np.int32
+AHEAD = 8  # rows, whose work covers the wait for memory
 
 
 class Graph(NamedTuple):
@@ -48,6 +49,15 @@ def compressed_graph(
     nodes = _contract(context, rows, *given, leaders, node_of, starts, neighbours)
     weights = np.bincount(node_of).astype(INDEX)
     return Graph(starts[: nodes + 1], neighbours[: starts[nodes]], weights), node_of
+
+
+def prefetch_lists(order: Pointer, position: Value, count: Value, starts: Pointer, *lists: Pointer) -> None:
+    """For a pass that takes the rows of CSR arrays in some order, ask for those soon to come."""
+    later, sooner = (order[(position + ahead).minimum(count - 1)] for ahead in (2 * AHEAD, AHEAD))
+    (starts + later).prefetch(0, level=1)
+    for values in lists:
+        (values + starts[sooner]).prefetch(0, level=1)
+        (values + starts[sooner + 1]).prefetch(-1, level=1)
 
 
 def scrambled(index: Value) -> Value:

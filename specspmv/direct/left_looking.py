@@ -99,11 +99,11 @@ def factor(context: Context, schedule: Schedule, dtype: np.dtype[Any], *storage:
     places = np.empty(threads * columns, INDEX)
     for bounds in schedule.rounds():
         arrays = np.array(bounds), schedule.tasks, progress, scratch, places
-        _run_tasks(context, threads, columns, *arrays, *storage, simd=context.target.simd)
+        _run_tasks(context, threads, *arrays, columns, *storage, simd=context.target.simd)
 
 
 @parallel
-def _run_tasks(b: Builder, thread: Value, columns: Value, *arguments: Any, simd: Simd) -> None:
+def _run_tasks(b: Builder, thread: Value, *arguments: Any, simd: Simd) -> None:
     bounds, tasks, progress, scratch, places, *stored = arguments
     storage, tile = Storage(*stored), Tile.fitting(simd, scratch.dtype)
     packed = scratch + thread * (_BLOCK_VALUES + PACKED_VALUES)
@@ -115,11 +115,12 @@ def _run_tasks(b: Builder, thread: Value, columns: Value, *arguments: Any, simd:
             panel, own = storage.table + index, progress + index
             with b.loop(task["low"], block_count(panel["height"]).minimum(task["high"])) as which:
                 block = Block.of(panel, which, packed + PACKED_VALUES)
-                assembly = Assembly(b, storage, block, tile, places + thread * columns, packed)
+                assembly = Assembly(b, storage, block, tile, places + thread * storage.columns, packed)
                 with b.loop(0, storage.side_count) as side:
                     assembly.load_matrix(side)
                 with b.loop(panel["updates"], (panel + 1)["updates"]) as at:
-                    update = storage.updates + at
+                    update, last = storage.updates + at, (panel + 1)["updates"] - 1
+                    assembly.prefetch(*(storage.updates + last.minimum(at + i) for i in (2, 4)))
                     _wait_for_zero(b, (progress + update["source"]).field("blocks"))
                     assembly.subtract(update)
                 with b.when(which == 0):

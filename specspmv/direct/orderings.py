@@ -16,31 +16,33 @@ from specspmv.runtime.context import Context
 # A node is a hub if it has so many times the mean degree, and more than the root of the nodes.
 # Minimum degree would put it last anyway, but only after visiting it at every step.
 HUB = 10
+# A part's sides are bisected in turn if the cube of its separator, which goes with the work that
+# this may save, is so many times its edges. The first levels also give threads their parts.
+REPAID, FIRST_LEVELS, LEAF_NODES = 75, 2, 100
 
 
 def minimum_degree(context: Context, graph: Graph) -> Array:
-    return nested_dissection(context, graph, leaf=graph.nodes)
-
-
-def nested_dissection(context: Context, graph: Graph, leaf: int = 0, seed: int = 0) -> Array:
-    """Bisect until parts have at most `leaf` nodes, and order those by minimum degree."""
-    leaf = leaf or max(graph.nodes // 14, 100)
     order, visible = _hubs_last(graph)
-    bounds, leaves = np.array([[0, visible]]), []
-    while True:
-        is_leaf = bounds[:, 1] - bounds[:, 0] <= leaf
-        leaves.append(bounds[is_leaf])
-        if is_leaf.all():
-            break
-        parts = parts_between(*bounds[~is_leaf].T, graph, order)
-        bisect_parts(context, graph, order, parts, seed)
-        start, first, second = parts["start"], parts["first_side"], parts["second_side"]
-        is_split = np.minimum(first, second) > 0
-        leaves.append(np.c_[start, parts["stop"]][~is_split])
-        middle = start + first
-        bounds = np.r_[np.c_[start, middle][is_split], np.c_[middle, middle + second][is_split]]
-    parts = parts_between(*np.concatenate(leaves).T, graph, order)
-    order_parts(context, graph, order, parts, visible)
+    order_parts(context, graph, order, parts_between([0], [visible], graph, order), visible)
+    return order
+
+
+def nested_dissection(context: Context, graph: Graph) -> Array:
+    """Bisect while that is repaid, and order the parts that are left by minimum degree."""
+    order, visible = _hubs_last(graph)
+    bounds, leaves = np.array([[0, visible]]), list[Array]()
+    while len(bounds):
+        parts = parts_between(*bounds.T, graph, order)
+        bisect_parts(context, graph, order, parts)
+        start, middle = parts["start"], parts["start"] + parts["first_side"]
+        sides = np.stack([np.c_[start, middle], np.c_[middle, middle + parts["second_side"]]])
+        is_split = np.minimum(parts["first_side"], parts["second_side"]) > 0
+        is_repaid = parts["separator"] ** 3.0 > REPAID * parts["edges"]
+        goes_on = is_split & (is_repaid | (len(leaves) + 1 < FIRST_LEVELS))
+        goes_on = goes_on & (sides[..., 1] - sides[..., 0] > LEAF_NODES)
+        leaves.append(np.r_[sides[is_split & ~goes_on], np.c_[start, parts["stop"]][~is_split]])
+        bounds = sides[goes_on]
+    order_parts(context, graph, order, parts_between(*np.concatenate(leaves).T, graph, order), visible)
     return order
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX, Graph
+from specspmv.direct.graph import INDEX, Graph, prefetch_lists
 from specspmv.direct.tree import EliminationTree
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -30,7 +30,7 @@ WIDTH = 120  # at which a supernode is cut: 24 rows of it stay in the first cach
 MOST_WIDTH = WIDTH + SLICE  # since a cut may move by a column
 # A child joins its parent if the cycles of the zeros that this adds are fewer than a panel's own,
 # and those of scattering its update. A zero also takes part in a product for each row below it.
-PANEL_CYCLES, SCATTER_CYCLES, ZERO_CYCLES, PRODUCT_CYCLES = 800.0, 0.25, 8.0, 1 / 12
+PANEL_CYCLES, SCATTER_CYCLES, ZERO_CYCLES, PRODUCT_CYCLES = 800.0, 0.25, 24.0, 1 / 12
 UPDATE_CYCLES = 100
 
 # `rows`, `values` and `updates` are where its parts of those lists start. `lowest` is the first
@@ -133,6 +133,7 @@ def _list_rows(b: Builder, nodes: Value, *arrays: Pointer) -> None:
     first = b.variable(0)
     with b.loop(0, nodes) as position:
         node = order[position]
+        prefetch_lists(order, position, nodes, starts, neighbours)
         own, weight = supernodes[node], weights[node]
 
         def join(supernode: Value) -> None:

@@ -17,8 +17,9 @@ from specspmv.runtime.arrays import Array, inverted, record
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import CHUNK_VALUES
 
-# The positions from `start` to `stop` in the order. A bisection gives its two sides' node counts.
-PART = record("start stop edges first_side second_side")
+# The positions from `start` to `stop` in the order. A bisection gives the nodes of its two sides,
+# and the weight of its separator.
+PART = record("start stop edges first_side second_side separator")
 _CLAIMED, _PARTS, _WORDS = range(3)
 
 

@@ -20,7 +20,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks, parallel
 
-GOAL = 16  # epsilons. The sizes of complex numbers are sums of parts, which may double it.
+GOAL = 32  # epsilons; half of it for complex numbers, whose sizes are taken as sums of parts
 USUAL_ROW = 256  # entries. A longer row's own sum may err by more, as the root of its length.
 MOST_STEPS = 10
 NULL = 2  # epsilons: a matrix that takes a vector so near to zero is singular
@@ -37,7 +37,7 @@ class Refined(NamedTuple):
 
 def refined(factors: Factors, matrix: sp.csr_array, b: Array, transposed: bool) -> Refined:
     """Solve for the columns of `b`. If `transposed`, the matrix is the transpose of the factors'."""
-    goal = GOAL * float(np.finfo(factors.dtype).eps)
+    goal = GOAL * float(np.finfo(factors.dtype).eps) / (2 if b.dtype.kind == "c" else 1)
     x = factors.solve(b, transposed)
     r, errors = residuals(factors.context, matrix, b, x)
     if errors.max() <= goal:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX
+from specspmv.direct.graph import AHEAD, INDEX
 from specspmv.direct.numbers import converted, literal, mirrored
 from specspmv.direct.panels import MOST_WIDTH, PANEL, SLICE, slice_start, slices_for
 from specspmv.direct.units import UNIT
@@ -21,12 +21,11 @@ from specspmv.ir.algebra import Algebra, Sum
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
 from specspmv.ir.values import Index, Value
-from specspmv.runtime.target import Target
+from specspmv.runtime.target import LINE_BYTES, Target
 from specspmv.runtime.tasks import KernelFunction
 
 # Positions among a kernel's operands. A task's own arrays follow those that every multiply has.
 B, X, WORK, OWN = 0, 1, 2, 5
-GROUP = 4  # slices whose products are added up before their lanes are
 PREFETCH_BYTES = 4096
 
 
@@ -73,6 +72,9 @@ class Vectors:
     def add(self, vector: Pointer, index: Index, value: Any) -> None:
         self.put(vector, index, self.row(vector, index) + value)
 
+    def prefetch(self, vector: Pointer, index: Value) -> None:
+        (vector + index * self.columns).prefetch(0, level=1)
+
     def zero(self) -> Any:
         return literal(self.b, 0, self.work, self.columns)
 
@@ -98,6 +100,7 @@ class Forward(Substitution):
             with b.loop(unit["first"], unit["last"]) as turn:
                 panel = table + sequence[turn]
                 with b.loop(panel["first"], panel["first"] + panel["width"]) as row:
+                    v.prefetch(v.given, order[(row + 4 * AHEAD).minimum(rows[0] - 1)])
                     v.put(work, row, v.scaled(v.row(v.given, order[row]), scales[row]))
             with b.loop(unit["spill"], unit["spill_end"]) as slot:
                 v.put(work, rows[0] + slot, v.zero())
@@ -151,7 +154,7 @@ class Forward(Substitution):
         sums = [Sum(b, v.algebra, lanes) for _ in range(SLICE * self.columns // lanes)]
         with b.loop(*span) as p:
             column, solved = stored + p * SLICE, v.row(own, p)
-            column.prefetch(PREFETCH_BYTES)
+            _prefetch(column, PREFETCH_BYTES)
             for lane, total in enumerate(sums):
                 total.add_product(v.factor(column + lane, SLICE // len(sums)), solved)
         for lane, total in enumerate(sums):
@@ -173,59 +176,55 @@ class Backward(Substitution):
             with b.loop(unit["first"], unit["last"]) as turn:
                 panel = table + sequence[unit["first"] + unit["last"] - 1 - turn]
                 first = panel["first"]
+                for listed in (panel, order + first, scales + first, work + first * self.columns):
+                    listed.prefetch(-PREFETCH_BYTES // 8)
                 self._sweep(v, panel, values + panel["values"], rows + panel["rows"], own)
                 with b.loop(0, panel["width"]) as j:
                     row, solved = first + swaps[first + j], v.row(own, j)
+                    v.prefetch(v.result, order[(row - 4 * AHEAD).maximum(0)])
                     v.put(work, row, solved)
                     v.put(v.result, order[row], v.scaled(solved, scales[row]))
 
     def _sweep(
         self, v: Vectors, panel: Pointer, values: Pointer, rows: Pointer, own: Pointer
     ) -> None:
+        """Solve for `own`. All is read from its end, as one stream through all the panels."""
         b, width, height = v.b, panel["width"], panel["height"]
-        square, end = slices_for(width), slices_for(height)
-        below = b.buffer(self.dtype, GROUP * SLICE * self.columns)
+        square, end = slices_for(width) * SLICE, slices_for(height) * SLICE
 
-        def gather(into: Pointer, first: Value, last: Value) -> None:
+        def gather(row: Value, into: Pointer) -> None:
             """The rows that pad a slice are zeros in the factor, so any row serves for them."""
-            with b.loop(first * SLICE, last * SLICE, SLICE) as row:
-                for lane in range(SLICE):
-                    found = v.row(v.work, rows[(row + lane).minimum(height - 1)])
-                    v.put(into, row - first * SLICE + lane, found)
+            (rows + row).prefetch(-PREFETCH_BYTES // 4)
+            for lane in range(SLICE):
+                v.put(into, lane, v.row(v.work, rows[(row + lane).minimum(height - 1)]))
 
-        gather(own, b.integer(0), square)
-        with b.loop(square, end, GROUP) as step:
-            last = end + square - step
-            first = (last - GROUP).maximum(square)
-            gather(below, first, last)
-            self._subtract(v, own, values + slice_start(first, width), below, width, last - first)
-        with b.loop(0, square) as step:
-            index = square - 1 - step
-            stored, solved = values + slice_start(index, width), own + index * SLICE * self.columns
-            self._subtract(
-                v, own, stored, solved, width.minimum(index * SLICE + SLICE), b.integer(1)
-            )
+        with b.loop(0, square, SLICE) as row:
+            gather(row, own + row * self.columns)
+        with b.loop(0, end, SLICE) as step:
+            row = end - SLICE - step
+            solved = own + row.minimum(square) * self.columns
+            with b.when(row >= square):
+                gather(row, solved)
+            stored = values + slice_start(row >> 3, width)
+            self._subtract(v, own, stored, solved, width.minimum(row + SLICE))
 
     def _subtract(
-        self,
-        v: Vectors,
-        own: Pointer,
-        stored: Pointer,
-        solved: Pointer,
-        width: Value,
-        slices: Value,
+        self, v: Vectors, own: Pointer, stored: Pointer, solved: Pointer, width: Value
     ) -> None:
         """From the last column to the first, since `solved` may be the last rows of `own`."""
         b, lanes = v.b, SLICE if self.columns == 1 else self.columns
         pieces = SLICE * self.columns // lanes
-        behind = -(width * slices * SLICE).maximum(PREFETCH_BYTES // stored.dtype.itemsize)
         with b.loop(0, width) as step:
-            p, total = width - 1 - step, Sum(b, v.algebra, lanes)
-            with b.loop(0, slices) as s:
-                column, rows = stored + (s * width + p) * SLICE, solved + s * (SLICE * self.columns)
-                (column + behind).prefetch(0)
-                for piece in range(pieces):
-                    factor = v.factor(column + piece, SLICE // pieces, is_back=True)
-                    total.add_product(factor, (rows + piece * lanes).load(lanes))
+            p = width - 1 - step
+            column, total = stored + p * SLICE, Sum(b, v.algebra, lanes)
+            _prefetch(column, -PREFETCH_BYTES)
+            for piece in range(pieces):
+                factor = v.factor(column + piece, SLICE // pieces, is_back=True)
+                total.add_product(factor, (solved + piece * lanes).load(lanes))
             product = v.algebra.reduce(total.value) if self.columns == 1 else total.value
             v.put(own, p, v.row(own, p) - product)
+
+
+def _prefetch(column: Pointer, distance: int) -> None:
+    for line in range(0, SLICE * column.dtype.itemsize, LINE_BYTES):
+        column.prefetch(distance + line)

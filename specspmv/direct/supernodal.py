@@ -48,11 +48,12 @@ class Supernodal(OwnFactors):
 
     def compute(self, matrix: sp.csr_array, scales: Scales) -> float:
         self.keep_scales(scales)
+        ordered = self.ordered_scales[0], self.ordered_scales[-1]
         given = [
-            (matrix.indptr, matrix.indices, matrix.data, self.orders[0], self._ranks[-1], *scales)
+            (matrix.indptr, matrix.indices, matrix.data, self.orders[0], self._ranks[-1], *ordered)
         ]
         if self.sides == 2:
-            given.insert(0, (*self._columns(matrix), self.orders[1], self._ranks[0], *scales[::-1]))
+            given.insert(0, (*self._columns(matrix), self.orders[1], self._ranks[0], *ordered[::-1]))
         stored = zip(given, self._values, self._swaps, strict=True)
         sides = np.array([(*map(address, (*source, *own)),) for source, *own in stored], SIDE)
         sign = np.array([-1 if self.is_conjugated else 1], np.finfo(self.dtype).dtype)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX, Graph
+from specspmv.direct.graph import INDEX, Graph, prefetch_lists
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -51,6 +51,7 @@ def _find_parents(b: Builder, nodes: Value, *arrays: Pointer) -> None:
     starts, neighbours, order, ranks, parents, ancestors = arrays
     with b.loop(0, nodes) as position:
         parents[position], ancestors[position], node = nodes, position, order[position]
+        prefetch_lists(order, position, nodes, starts, neighbours)
         with b.loop(starts[node], starts[node + 1]) as edge:
             root = _root(b, ancestors, ranks[neighbours[edge]].minimum(position))
             ancestors[root] = position
@@ -100,6 +101,7 @@ def _count_rows(b: Builder, nodes: Value, *arrays: Any) -> None:
     entries, products = (b.variable(b.constant(0, "d")) for _ in range(2))
     with b.loop(0, nodes) as position:
         node = order[position]
+        prefetch_lists(order, position, nodes, starts, neighbours)
         with b.loop(starts[node], starts[node + 1]) as edge:
             other = neighbours[edge]
             with b.when((row := ranks[other]) > position):

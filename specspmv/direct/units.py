@@ -23,7 +23,7 @@ from specspmv.runtime.passes import compiled
 # Its panels are `sequence[first:last]`. It has the slots from `spill` to `spill_end`, and takes in
 # those from `intake` to `intake_end`. Slots are counted after the rows.
 UNIT = record("first last spill spill_end intake intake_end")
-SUBTREES_PER_THREAD = 4
+SUBTREES_PER_THREAD = 2
 THREAD_VALUES = 100_000  # of a factor, that are worth the barriers of another thread
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from specspmv.direct.fronts import Block, Storage
-from specspmv.direct.graph import INDEX
+from specspmv.direct.graph import INDEX, prefetch_lists
 from specspmv.direct.numbers import converted, literal, mirrored
 from specspmv.direct.panels import MOST_WIDTH, SLICE, slices_for
 from specspmv.direct.tiles import Tile
@@ -15,8 +15,10 @@ from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import record
+from specspmv.runtime.target import LINE_BYTES
 
 PACKED_VALUES = (MOST_WIDTH + SLICE) * MOST_WIDTH
+PREFETCHED_LINES = 12
 # The lanes from `low` to `high` of a slice are rows that follow one another in the block.
 RUN = record("slice low high place")
 
@@ -49,16 +51,27 @@ class Assembly:
         )
         data, scales = given.follow("data", start.dtype), given.follow("column_scales", "d")
         with b.loop(0, block.width) as j:
-            row, column = order[block.first + j], block.column(side, j)
-            scale, least = given.follow("row_scales", "d")[row], self.least.maximum(block.first + j)
-            with b.loop(indptr[row], indptr[row + 1]) as entry:
-                rank = ranks[index := indices[entry]]
+            own, column = block.first + j, block.column(side, j)
+            prefetch_lists(order, own, self.storage.columns, indptr, indices, data)
+            scale, least = given.follow("row_scales", "d")[own], self.least.maximum(own)
+            with b.loop(indptr[order[own]], indptr[order[own] + 1]) as entry:
+                rank = ranks[indices[entry]]
                 is_inside = (rank >= least) & (rank <= self.greatest)
-                place = is_inside.select(self.places[rank], block.pitch - 1)
-                column[place] = mirrored(
-                    converted(converted(data[entry], "d") * scale * scales[index], start.dtype),
-                    sign,
-                )
+                rank = is_inside.select(rank, own)
+                value = converted(converted(data[entry], "d") * scale * scales[rank], start.dtype)
+                column[is_inside.select(self.places[rank], block.pitch - 1)] = mirrored(value, sign)
+
+    def prefetch(self, update: Pointer, later: Pointer) -> None:
+        """Ask for the start of one update's operands, and for the record of a later one's source."""
+        storage, start = self.storage, update["start"]
+        (storage.table + later["source"]).prefetch(0, level=1)
+        source = storage.table + update["source"]
+        (storage.rows_of(source) + start).prefetch(0, level=1)
+        (storage.diagonal + 2 * source["first"]).prefetch(0, level=1)
+        with self.b.loop(0, storage.side_count) as side:
+            values = storage.slice(source, side, start >> 3)
+            for line in range(PREFETCHED_LINES):
+                values.prefetch(line * LINE_BYTES)
 
     def subtract(self, update: Pointer) -> None:
         """The product of the source's rows in this block with its rows that are our columns."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 import specspmv
 from specspmv.adaptive.kernels import MatrixKernels
@@ -68,6 +69,7 @@ def attempt(task: Task) -> bool:
 def _jobs() -> Iterator[Job]:
     yield _predictions, ("d",)
     yield _solves, ("d",)
+    yield _factors, ("d",)
     yield _general_products, ("d",)
     yield from ((_multigrid, (size, "d")) for size in (1, 3))
     yield _long_solve, ("d",)
@@ -78,6 +80,7 @@ def _jobs() -> Iterator[Job]:
     yield _diagonals, ()
     yield from _loops([loops.stacks, loops.short_rows], usual)
     yield from _loops(general, ["vectors"])
+    yield _factors, ("D",)
     yield _multigrid, (2, "d")
     yield from ((_preconditioned, (name, "d")) for name in ("ichol", "ilu"))
     yield from _loops(general, usual, prefetch=128)
@@ -87,6 +90,7 @@ def _jobs() -> Iterator[Job]:
     for dtype in "Df":
         yield from ((job, (dtype,)) for job in (_general_products, _predictions, _solves))
     yield _multigrid, (1, "D")
+    yield _factors, ("f",)
     yield _functions, ()
     yield _preconditioned, ("ilu", "D")
     yield from _loops([loops.stencils], ["constant", "vectors"])
@@ -202,6 +206,18 @@ def _solves(dtype: str) -> None:
     for A in (small, matrices.unsymmetric(small), small[::-1]):
         specspmv.Solver(A, threads=THREADS, rtol=_rtol(A)).solve(np.ones((A.shape[0], 3), dtype))
     fill.minimum_degree(small, Context.of(THREADS))
+
+
+def _factors(dtype: str) -> None:
+    """In panels and replayed, by each ordering, with partners and with a matching."""
+    for A in (gallery.poisson(130, 130), gallery.poisson(50)):
+        A = A.astype(dtype) * (1j if dtype == "D" else 1)
+        saddle = sp.block_array([[A, A[:, :1]], [A[:1], None]])
+        for B in (saddle, matrices.unsymmetric(A)[::-1], *[A * -1j] * (dtype == "D")):
+            factors = specspmv.factorize(B, threads=THREADS)
+            for columns in (1, 2, 4, 8) if dtype == "d" else (1,):
+                factors.solve(np.ones((B.shape[0], columns), dtype))
+            factors.slogdet()
 
 
 def _long_solve(dtype: str) -> None:
