@@ -13,9 +13,9 @@ import numpy as np
 
 from specspmv.analysis.distinct import mix
 from specspmv.direct import separators
-from specspmv.direct.graph import Graph
-from specspmv.direct.parts import Part, claimed_parts, reorder
-from specspmv.direct.separators import SEPARATOR, Level
+from specspmv.direct.graph import WeightedGraph
+from specspmv.direct.parts import Subgraph, claimed_parts, reorder
+from specspmv.direct.separators import SEPARATOR, GraphLevel
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.types import DOUBLE
@@ -31,7 +31,7 @@ ROOM = 4  # for all the levels, in units of the finest
 TRIALS = 6  # separators that are grown on the coarsest level
 
 
-def bisect_parts(context: Context, graph: Graph, order: Array, parts: Array) -> None:
+def bisect_parts(context: Context, graph: WeightedGraph, order: Array, parts: Array) -> None:
     """Order each part as its two sides and then its separator, and give the sides' sizes."""
     nodes = parts["stop"] - parts["start"]
     words = (separators.NODE_WORDS + 1) * nodes + ROOM * _level_words(nodes, parts["edges"])
@@ -46,12 +46,12 @@ def _level_words(nodes: Any, edges: Any) -> Any:
 def _bisect_parts(b: Builder, thread: Value, *arrays: Pointer) -> None:
     separators.emit_refine(b.code.module)
     with claimed_parts(b, thread, *arrays) as part:
-        scratch = part.arena.take(separators.NODE_WORDS * part.count)
-        spare, words = part.arena.take(part.count), part.arena.rest
+        scratch = part.arena.take(separators.NODE_WORDS * part.size)
+        spare, words = part.arena.take(part.size), part.arena.rest
         offsets, depth = b.buffer(np.int64, MOST_LEVELS), b.variable(0)
         total, offsets[0] = _copy_part(b, part, words), 0
         with b.repeat() as leave_if:
-            fine = Level.at(words + offsets[depth])
+            fine = GraphLevel.at(words + offsets[depth])
             size = _level_words(fine.nodes, fine.starts[fine.nodes])
             is_full = (words + offsets[depth] + 2 * size).address > part.end_of_arena.address
             leave_if((fine.nodes <= COARSEST_NODES) | (depth == MOST_LEVELS - 1) | is_full)
@@ -59,35 +59,35 @@ def _bisect_parts(b: Builder, thread: Value, *arrays: Pointer) -> None:
             leave_if(nodes.to("d") > fine.nodes.to("d") * STALLED)
             offsets[depth + 1] = following = offsets[depth] + size
             words[following] = nodes
-            _contract(b, fine, Level.at(words + following), scratch, spare)
+            _contract(b, fine, GraphLevel.at(words + following), scratch, spare)
             depth += 1
         _first_separator(b, words + offsets[depth], total, scratch, spare)
         with b.loop(0, depth) as step:
             fine_words = words + offsets[depth - 1 - step]
-            fine, coarse = Level.at(fine_words), Level.at(words + offsets[depth - step])
+            fine, coarse = GraphLevel.at(fine_words), GraphLevel.at(words + offsets[depth - step])
             with b.loop(0, fine.nodes) as node:
                 fine.sides[node] = coarse.sides[fine.sides[node]]
             b.call("refine", fine_words, scratch, returns=DOUBLE)
-        _sort_by_side(b, part, Level.at(words).sides, spare)
+        _sort_by_side(b, part, GraphLevel.at(words).sides, spare)
 
 
-def _copy_part(b: Builder, part: Part, words: Pointer) -> Value:
+def _copy_part(b: Builder, part: Subgraph, words: Pointer) -> Value:
     """Make the finest level, and return its weight."""
-    words[0], edges, total = part.count, b.variable(0), b.variable(0)
-    level = Level.at(words)
-    with b.loop(0, part.count) as node:
+    words[0], edges, total = part.size, b.variable(0), b.variable(0)
+    level = GraphLevel.at(words)
+    with b.loop(0, part.size) as node:
         name = part.nodes[node]
         level.starts[node], level.weights[node] = edges, part.weights[name]
         total += part.weights[name]
         with b.loop(part.starts[name], part.starts[name + 1]) as edge:
             other = part.ranks[part.neighbours[edge]] - part.start
             level.edges[2 * edges], level.edges[2 * edges + 1] = other, 1
-            edges += ((other >= 0) & (other < part.count)).to(np.int64)
-    level.starts[part.count] = edges
+            edges += ((other >= 0) & (other < part.size)).to(np.int64)
+    level.starts[part.size] = edges
     return total.get()
 
 
-def _pair_nodes(b: Builder, level: Level, heaviest: Value, pairs: Pointer) -> Value:
+def _pair_nodes(b: Builder, level: GraphLevel, heaviest: Value, pairs: Pointer) -> Value:
     """List the `pairs`, and count them. Until the way back, a node's side is its pair's number."""
     count = b.variable(0)
     with b.loop(0, level.nodes) as node:
@@ -107,7 +107,9 @@ def _pair_nodes(b: Builder, level: Level, heaviest: Value, pairs: Pointer) -> Va
     return count.get()
 
 
-def _contract(b: Builder, fine: Level, coarse: Level, pairs: Pointer, places: Pointer) -> None:
+def _contract(
+    b: Builder, fine: GraphLevel, coarse: GraphLevel, pairs: Pointer, places: Pointer
+) -> None:
     """Join the edges of each pair. `places` says where a neighbour was last listed."""
     edges, discarded = b.variable(0), fine.starts[fine.nodes]
     with b.loop(0, coarse.nodes) as node:
@@ -133,7 +135,7 @@ def _contract(b: Builder, fine: Level, coarse: Level, pairs: Pointer, places: Po
 def _first_separator(
     b: Builder, words: Pointer, total: Value, scratch: Pointer, kept: Pointer
 ) -> None:
-    level, least = Level.at(words), b.variable(b.constant(math.inf, "d"))
+    level, least = GraphLevel.at(words), b.variable(b.constant(math.inf, "d"))
     with b.loop(0, TRIALS) as trial:
         _grow(b, level, (mix(trial << 32, ~total) >> 1) % level.nodes, total, scratch)
         cost = b.call("refine", words, scratch, returns=DOUBLE)
@@ -145,7 +147,7 @@ def _first_separator(
         level.sides[node] = kept[node]
 
 
-def _grow(b: Builder, level: Level, origin: Value, total: Value, queue: Pointer) -> None:
+def _grow(b: Builder, level: GraphLevel, origin: Value, total: Value, queue: Pointer) -> None:
     """Search breadth first until half is reached. The nodes still in the queue separate it."""
     with b.loop(0, level.nodes) as node:
         level.sides[node] = 1
@@ -172,9 +174,9 @@ def _grow(b: Builder, level: Level, origin: Value, total: Value, queue: Pointer)
             enqueue(other)
 
 
-def _sort_by_side(b: Builder, part: Part, sides: Pointer, names: Pointer) -> None:
+def _sort_by_side(b: Builder, part: Subgraph, sides: Pointer, names: Pointer) -> None:
     (first, second, separator), places = map(b.variable, [0] * 3), b.buffer(np.int64, 3)
-    with b.loop(0, part.count) as node:
+    with b.loop(0, part.size) as node:
         names[node] = part.nodes[node]
         first += (sides[node] == 0).to(np.int64)
         second += sides[node] & 1
@@ -182,6 +184,6 @@ def _sort_by_side(b: Builder, part: Part, sides: Pointer, names: Pointer) -> Non
     part.fields["first_side"], part.fields["second_side"] = first, second
     part.fields["separator"] = separator
     places[0], places[1], places[SEPARATOR] = 0, first, first + second
-    with b.loop(0, part.count) as node:
+    with b.loop(0, part.size) as node:
         part.nodes[places[sides[node]]] = names[node]
         places[sides[node]] += 1

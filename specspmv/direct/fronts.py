@@ -6,7 +6,7 @@ diagonals, which are stored as zeros. `L` is *side* 0, and `Uᵀ` is side 1 in t
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from specspmv.direct.graph import INDEX
 from specspmv.direct.panels import SLICE, slice_start, slices_for
@@ -20,7 +20,7 @@ BLOCK_ROWS = 384  # of a panel, which are summed together and stay in a core's o
 SIDE = record("indptr indices data order ranks row_scales column_scales values swaps")
 
 
-class Storage(NamedTuple):
+class FactorArrays(NamedTuple):
     """The factors. `D` pairs a column with the one `mates` further on, or with itself.
 
     For each column, `diagonal` has D's entry on the diagonal and then that in the mate's row.
@@ -54,7 +54,7 @@ class Storage(NamedTuple):
         return self.rows.cast(INDEX) + panel["rows"]
 
 
-class Block(NamedTuple):
+class PanelBlock(NamedTuple):
     """A panel's rows from `begin` to `end`, column after column in scratch, for each side.
 
     The first block has the `square` on the diagonal, rounded up to whole slices. Each column has
@@ -71,7 +71,7 @@ class Block(NamedTuple):
     scratch: Pointer
 
     @classmethod
-    def of(cls, panel: Pointer, index: Value, scratch: Pointer) -> Block:
+    def of(cls, panel: Pointer, index: Value, scratch: Pointer) -> PanelBlock:
         height, width = panel["height"], panel["width"]
         step = (height - 1) // block_count(height) // (3 * SLICE) * (3 * SLICE) + 3 * SLICE
         begin, end = index * step, (index * step + step).minimum(height)
@@ -82,5 +82,5 @@ class Block(NamedTuple):
         return self.scratch + (self.square * side + index) * self.pitch
 
 
-def block_count(height: Value) -> Value:
+def block_count(height: Any) -> Any:
     return (height + (BLOCK_ROWS - 1)) // BLOCK_ROWS

@@ -19,7 +19,7 @@ INDEX = np.int32
 AHEAD = 8  # rows, whose work covers the wait for memory
 
 
-class Graph(NamedTuple):
+class WeightedGraph(NamedTuple):
     """Node v stands for `weights[v]` rows, and lists its neighbours from `starts[v]` on."""
 
     starts: Array
@@ -33,7 +33,7 @@ class Graph(NamedTuple):
 
 def compressed_graph(
     context: Context, matrix: sp.csr_array, alone: Array | None = None
-) -> tuple[Graph, Array]:
+) -> tuple[WeightedGraph, Array]:
     """The graph, and the node of each row. Rows that are marked `alone` share no node."""
     rows, (sums, is_symmetric) = matrix.shape[0], _fingerprints(context, matrix)
     if not is_symmetric:
@@ -48,10 +48,12 @@ def compressed_graph(
     starts, neighbours = np.empty(rows + 1, INDEX), np.empty(matrix.nnz + 1, INDEX)
     nodes = _contract(context, rows, *given, leaders, node_of, starts, neighbours)
     weights = np.bincount(node_of).astype(INDEX)
-    return Graph(starts[: nodes + 1], neighbours[: starts[nodes]], weights), node_of
+    return WeightedGraph(starts[: nodes + 1], neighbours[: starts[nodes]], weights), node_of
 
 
-def prefetch_lists(order: Pointer, position: Value, count: Value, starts: Pointer, *lists: Pointer) -> None:
+def prefetch_lists(
+    order: Pointer, position: Value, count: Value, starts: Pointer, *lists: Pointer
+) -> None:
     """For a pass that takes the rows of CSR arrays in some order, ask for those soon to come."""
     later, sooner = (order[(position + ahead).minimum(count - 1)] for ahead in (2 * AHEAD, AHEAD))
     (starts + later).prefetch(0, level=1)
@@ -78,7 +80,7 @@ def _fingerprints(context: Context, matrix: sp.csr_array) -> tuple[Array, bool]:
 
 @parallel
 def _hash_rows(b: Builder, row: Value, *arrays: Pointer) -> None:
-    """An entry adds `f(row) g(column) - g(row) f(column)` to the gaps, and its mirror undoes that."""
+    """An entry adds `f(row) g(column) - g(row) f(column)` to the gaps, which its mirror undoes."""
     indptr, indices, sums, gaps = arrays
     own = scrambled(row)
     first, second = b.variable(own), b.variable(mix(own, row))

@@ -14,14 +14,15 @@ factors but a block for each thread.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from specspmv.direct.fronts import BLOCK_ROWS, Block, Storage, block_count
+from specspmv.direct.fronts import BLOCK_ROWS, FactorArrays, PanelBlock, block_count
 from specspmv.direct.graph import INDEX
 from specspmv.direct.numbers import mirrored
-from specspmv.direct.panels import MOST_WIDTH, SLICE, Panels, slices_for
+from specspmv.direct.panels import MOST_WIDTH, SLICE, PanelSet, slices_for
 from specspmv.direct.pivots import Elimination
 from specspmv.direct.tiles import Tile
 from specspmv.direct.updates import PACKED_VALUES, Assembly
@@ -44,10 +45,10 @@ THREAD_CYCLES = 500_000  # that are worth waking another thread for
 _BLOCK_VALUES = 2 * MOST_WIDTH * (BLOCK_ROWS + SLICE) + SLICE
 
 
-class Schedule:
+class TaskList:
     """The tasks for some panels. Those above the subtrees go by their distance from the root."""
 
-    def __init__(self, panels: Panels, most_threads: int) -> None:
+    def __init__(self, panels: PanelSet, most_threads: int) -> None:
         table = panels.table[:-1]
         self.panels, self.blocks = panels, block_count(table["height"])
         total = int(table["cycles"].sum())
@@ -61,7 +62,7 @@ class Schedule:
         """Ranges of tasks, between which Ctrl-C is heard."""
         rounds = np.cumsum(self.tasks["cycles"]) // (2 * SLICE_CYCLES * self.threads)
         bounds = [0, *(np.flatnonzero(np.diff(rounds)) + 1), len(rounds)]
-        return zip(bounds[:-1], bounds[1:], strict=True)
+        return pairwise(bounds)
 
     def _subtrees(self, is_above: Array, limit: int) -> Array:
         """Small ones share a task with their neighbours."""
@@ -90,8 +91,8 @@ class Schedule:
         return tasks
 
 
-def factor(context: Context, schedule: Schedule, dtype: np.dtype[Any], *storage: Any) -> None:
-    """Fill the arrays of a `Storage`."""
+def factor(context: Context, schedule: TaskList, dtype: np.dtype[Any], *storage: Any) -> None:
+    """Fill the arrays of a `FactorArrays`."""
     threads, columns = schedule.threads, len(schedule.panels.order)
     progress = np.ones(len(schedule.blocks), PROGRESS)
     progress["blocks"] = schedule.blocks
@@ -105,7 +106,7 @@ def factor(context: Context, schedule: Schedule, dtype: np.dtype[Any], *storage:
 @parallel
 def _run_tasks(b: Builder, thread: Value, *arguments: Any, simd: Simd) -> None:
     bounds, tasks, progress, scratch, places, *stored = arguments
-    storage, tile = Storage(*stored), Tile.fitting(simd, scratch.dtype)
+    storage, tile = FactorArrays(*stored), Tile.fitting(simd, scratch.dtype)
     packed = scratch + thread * (_BLOCK_VALUES + PACKED_VALUES)
     tile.emit(b.code.module)
     with b.repeat() as leave_if:
@@ -114,8 +115,10 @@ def _run_tasks(b: Builder, thread: Value, *arguments: Any, simd: Simd) -> None:
         with b.loop(task["first"], task["last"]) as index:
             panel, own = storage.table + index, progress + index
             with b.loop(task["low"], block_count(panel["height"]).minimum(task["high"])) as which:
-                block = Block.of(panel, which, packed + PACKED_VALUES)
-                assembly = Assembly(b, storage, block, tile, places + thread * storage.columns, packed)
+                block = PanelBlock.of(panel, which, packed + PACKED_VALUES)
+                assembly = Assembly(
+                    b, storage, block, tile, places + thread * storage.columns, packed
+                )
                 with b.loop(0, storage.side_count) as side:
                     assembly.load_matrix(side)
                 with b.loop(panel["updates"], (panel + 1)["updates"]) as at:
@@ -139,7 +142,7 @@ def _wait_for_zero(b: Builder, word: Pointer) -> None:
         SYSTEM.yield_core(b)
 
 
-def _store_square(b: Builder, storage: Storage, block: Block) -> None:
+def _store_square(b: Builder, storage: FactorArrays, block: PanelBlock) -> None:
     with b.loop(0, storage.side_count) as side, b.loop(0, block.square, SLICE) as row:
         stored = storage.slice(block.panel, side, row >> 3)
         with b.loop(0, block.width.minimum(row + SLICE)) as j:
@@ -147,7 +150,7 @@ def _store_square(b: Builder, storage: Storage, block: Block) -> None:
 
 
 def _divide(
-    b: Builder, storage: Storage, block: Block, tile: Tile, side: Value, solved: Pointer
+    b: Builder, storage: FactorArrays, block: PanelBlock, tile: Tile, side: Value, solved: Pointer
 ) -> None:
     """Solve with the other side's triangle, a few slices at a time, and then divide by D."""
     panel, width, other = block.panel, block.width, storage.other(side)
@@ -163,11 +166,11 @@ def _divide(
             given = [swaps[(group + c).minimum(width - 1)] for c in range(tile.columns)]
             with b.loop(0, count) as s:
                 found: list[Any] = []
-                for c, column in enumerate(given):
-                    row = block.column(side, column) + ((first + s) * SLICE - block.begin)
+                for c, taken in enumerate(given):
+                    row = block.column(side, taken) + ((first + s) * SLICE - block.begin)
                     rest = row.load(SLICE) - tile.at(sums, s, c).load(SLICE)
-                    for p, earlier in enumerate(found):
-                        rest -= earlier * mirrored(triangle[(group + p) * SLICE + c], sign)
+                    for e, earlier in enumerate(found):
+                        rest -= earlier * mirrored(triangle[(group + e) * SLICE + c], sign)
                     (solved + (s * stride + (group + c) * SLICE)).store(rest)
                     found.append(rest)
         with b.loop(0, count) as s:

@@ -1,6 +1,6 @@
-"""The matching of rows to columns with the largest product of entries, as in Duff and Koster's MC64.
+"""The matching of rows to columns with the largest product of entries, as in MC64.
 
-An entry costs minus its exponent. Each free row is matched along a shortest augmenting path, and the
+An entry costs minus its exponent. Each free row is matched along a shortest augmenting path. The
 columns' duals then give scales under which each matched entry is about the largest of its row.
 """
 
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from specspmv.direct.graph import INDEX
 from specspmv.direct.numbers import converted, magnitude
-from specspmv.direct.scratch import Arena, Heap
+from specspmv.direct.scratch import Arena, BinaryHeap
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -32,7 +32,9 @@ def matching(context: Context, matrix: sp.csr_array) -> tuple[Array, Array]:
     duals, costs = np.zeros((2, count), INDEX), np.empty(matrix.nnz, INDEX)
     state = matrix.indptr, matrix.indices, costs, *duals, rows, columns
     _match_greedily(context, count, matrix.data, *state)
-    if (row := _augment(context, count, np.empty((Heap.WORDS + 4) * count, INDEX), *state)) >= 0:
+    if (
+        row := _augment(context, count, np.empty((BinaryHeap.WORDS + 4) * count, INDEX), *state)
+    ) >= 0:
         raise np.linalg.LinAlgError(
             f"the matrix is singular: row {row} is among some whose nonzeros lie in too few columns"
         )
@@ -87,7 +89,7 @@ def _match_greedily(b: Builder, count: Value, data: Pointer, *arrays: Pointer) -
 def _augment(b: Builder, count: Value, scratch: Pointer, *arrays: Pointer) -> Value:
     """Dijkstra's search from each free row. Returns one that reaches no free column, or -1."""
     s, arena = _State(*arrays), Arena(b, scratch)
-    heap, visitors = Heap(b, arena, count), arena.filled(count, -1)
+    heap, visitors = BinaryHeap(b, arena, count), arena.filled(count, -1)
     distances, sources, settled = (arena.take(count) for _ in range(3))
     with b.loop(0, count) as origin, b.when(s.columns[origin] < 0):
         row, reached, found = b.variable(origin), b.variable(0), b.variable(0)

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from specspmv.direct.graph import Graph, scrambled
-from specspmv.direct.parts import Part, claimed_parts, reorder
+from specspmv.direct.graph import WeightedGraph, scrambled
+from specspmv.direct.parts import Subgraph, claimed_parts, reorder
 from specspmv.ir.builder import Builder
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
@@ -30,7 +30,9 @@ EDGE_WORDS = 4
 HASH_SLOTS = 8192  # which stay in cache. Two variables that meet in one may miss a merger.
 
 
-def order_parts(context: Context, graph: Graph, order: Array, parts: Array, visible: int) -> None:
+def order_parts(
+    context: Context, graph: WeightedGraph, order: Array, parts: Array, visible: int
+) -> None:
     """Reorder each of the parts. Nodes from the position `visible` on are left out of halos."""
     counts, total = parts["stop"] - parts["start"], int(graph.weights.sum())
     nodes = np.minimum(counts + parts["edges"], visible)
@@ -45,7 +47,7 @@ def _order_parts(b: Builder, thread: Value, *arguments: Any) -> None:
     with claimed_parts(b, thread, *arrays) as part:
         quotient = QuotientGraph(b, part, nodes, visible)
         with b.repeat() as leave_if:
-            leave_if(quotient.ordered == part.count)
+            leave_if(quotient.ordered == part.size)
             quotient.eliminate(quotient.cheapest())
 
 
@@ -58,17 +60,17 @@ class QuotientGraph:
     ring     Links the variables that have been merged.
     """
 
-    def __init__(self, b: Builder, part: Part, nodes: Value, visible: Value) -> None:
-        self.b, self.part, self.own, arena = b, part, part.count, part.arena
+    def __init__(self, b: Builder, part: Subgraph, nodes: Value, visible: Value) -> None:
+        self.b, self.part, self.own, arena = b, part, part.size, part.arena
         edges = part.fields["edges"]
-        most = (part.count + edges).minimum(visible)
+        most = (part.size + edges).minimum(visible)
         self.mark, self.hashes = (arena.take(most, np.int64) for _ in range(2))
         self.names, self.start, self.length, self.elements = (arena.take(most) for _ in range(4))
         self.weight, self.degree, self.ring, self.slots = (arena.take(most) for _ in range(4))
         self.half, self._local = 2 * edges + 3 * most, arena.take(nodes)
         self.lists = arena.take(2 * self.half)
         self.count, self.free, self.end = (
-            b.variable(part.count),
+            b.variable(part.size),
             b.variable(0),
             b.variable(self.half),
         )
@@ -184,7 +186,7 @@ class QuotientGraph:
             self.mark[element] = (mark != 0).select(outside + weight, 0)
 
     def _prune(self, node: Value, pivot: Value, clique: Any) -> None:
-        """Drop from a variable's list all that the clique covers, which leaves room for the pivot."""
+        """Drop all that the clique covers from a variable's list. That makes room for the pivot."""
         b, lists, start = self.b, self.lists, self.start[node]
         kept, degree = b.variable(start), b.variable(0)
         digest = b.variable(scrambled(pivot + self.count))  # unlike any of an earlier step

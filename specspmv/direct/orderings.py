@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from specspmv.direct.bisection import bisect_parts
-from specspmv.direct.graph import INDEX, Graph
+from specspmv.direct.graph import INDEX, WeightedGraph
 from specspmv.direct.minimum_degree import order_parts
 from specspmv.direct.parts import parts_between
 from specspmv.runtime.arrays import Array
@@ -21,18 +21,20 @@ HUB = 10
 REPAID, FIRST_LEVELS, LEAF_NODES = 75, 2, 100
 
 
-def minimum_degree(context: Context, graph: Graph) -> Array:
+def minimum_degree(context: Context, graph: WeightedGraph) -> Array:
     order, visible = _hubs_last(graph)
-    order_parts(context, graph, order, parts_between([0], [visible], graph, order), visible)
+    order_parts(
+        context, graph, order, parts_between(np.array([[0, visible]]), graph, order), visible
+    )
     return order
 
 
-def nested_dissection(context: Context, graph: Graph) -> Array:
+def nested_dissection(context: Context, graph: WeightedGraph) -> Array:
     """Bisect while that is repaid, and order the parts that are left by minimum degree."""
     order, visible = _hubs_last(graph)
     bounds, leaves = np.array([[0, visible]]), list[Array]()
     while len(bounds):
-        parts = parts_between(*bounds.T, graph, order)
+        parts = parts_between(bounds, graph, order)
         bisect_parts(context, graph, order, parts)
         start, middle = parts["start"], parts["start"] + parts["first_side"]
         sides = np.stack([np.c_[start, middle], np.c_[middle, middle + parts["second_side"]]])
@@ -42,11 +44,11 @@ def nested_dissection(context: Context, graph: Graph) -> Array:
         goes_on = goes_on & (sides[..., 1] - sides[..., 0] > LEAF_NODES)
         leaves.append(np.r_[sides[is_split & ~goes_on], np.c_[start, parts["stop"]][~is_split]])
         bounds = sides[goes_on]
-    order_parts(context, graph, order, parts_between(*np.concatenate(leaves).T, graph, order), visible)
+    order_parts(context, graph, order, parts_between(np.concatenate(leaves), graph, order), visible)
     return order
 
 
-def _hubs_last(graph: Graph) -> tuple[Array, int]:
+def _hubs_last(graph: WeightedGraph) -> tuple[Array, int]:
     """An order to start from, and the number of nodes in it before the hubs."""
     degrees = np.diff(graph.starts)
     is_hub = degrees > max(HUB * len(graph.neighbours) / graph.nodes, math.sqrt(graph.nodes))

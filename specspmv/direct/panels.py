@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX, Graph, prefetch_lists
+from specspmv.direct.graph import INDEX, WeightedGraph, prefetch_lists
 from specspmv.direct.tree import EliminationTree
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -40,8 +40,8 @@ PANEL = record("first width height rows values updates parent lowest cycles path
 UPDATE = np.dtype([(name, INDEX) for name in ("source", "start", "stop")])
 
 
-class Panels(NamedTuple):
-    """`order` has the matrix's column for each of the factor's. The `table` has a spare last row."""
+class PanelSet(NamedTuple):
+    """`order` has the matrix's column for each of the factor's. `table` has a spare last row."""
 
     order: Array
     table: Array
@@ -49,7 +49,7 @@ class Panels(NamedTuple):
     updates: Array
 
     @classmethod
-    def empty(cls) -> Panels:
+    def empty(cls) -> PanelSet:
         return cls(np.empty(0, INDEX), np.zeros(1, PANEL), np.empty(0, INDEX), np.empty(0, UPDATE))
 
     @property
@@ -83,8 +83,13 @@ def slices_for(rows: Any) -> Any:
 
 
 def find_panels(
-    context: Context, graph: Graph, node_of: Array, tree: EliminationTree, tied: Array, relax: bool
-) -> Panels:
+    context: Context,
+    graph: WeightedGraph,
+    node_of: Array,
+    tree: EliminationTree,
+    tied: Array,
+    relax: bool,
+) -> PanelSet:
     """A node that is `tied` shares a panel with the next in the order, for a 2 x 2 pivot."""
     nodes = graph.nodes
     widths, tops = tree.widths.astype(np.int64), np.empty(nodes + 1, INDEX)
@@ -172,7 +177,7 @@ def _cut(
     return table
 
 
-def _with_updates(context: Context, order: Array, table: Array, shared_rows: Array) -> Panels:
+def _with_updates(context: Context, order: Array, table: Array, shared_rows: Array) -> PanelSet:
     count, rows = len(table) - 1, np.empty(table["height"].sum(), INDEX)
     owners = np.repeat(np.arange(count, dtype=INDEX), table["width"][:-1])
     found = np.empty(min(len(rows), count * count // 2) + 1, UPDATE)
@@ -180,12 +185,12 @@ def _with_updates(context: Context, order: Array, table: Array, shared_rows: Arr
     table["updates"] = np.cumsum(table["updates"])
     updates = np.empty(total, UPDATE)
     _sort_updates(context, count, total, table, owners, rows, found, updates)
-    return Panels(order, table, rows, updates)
+    return PanelSet(order, table, rows, updates)
 
 
 @compiled
 def _find_updates(b: Builder, count: Value, *arrays: Pointer) -> Value:
-    """Give each panel its own rows, and list and count the updates in the order of their sources."""
+    """Give each panel its own rows, and list and count the updates, source by source."""
     table, shared_rows, owners, rows, found = arrays
     listed, total = b.variable(0), b.variable(0)
     with b.loop(0, count) as source:

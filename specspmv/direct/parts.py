@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX, Graph
+from specspmv.direct.graph import INDEX, WeightedGraph
 from specspmv.direct.scratch import Arena
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
@@ -23,8 +23,9 @@ PART = record("start stop edges first_side second_side separator")
 _CLAIMED, _PARTS, _WORDS = range(3)
 
 
-def parts_between(starts: Any, stops: Any, graph: Graph, order: Array) -> Array:
-    """PART records, the largest first."""
+def parts_between(bounds: Array, graph: WeightedGraph, order: Array) -> Array:
+    """PART records for rows of a start and a stop, the largest first."""
+    starts, stops = bounds.T
     parts, ends = np.zeros(len(starts), PART), np.append(0, np.diff(graph.starts)[order].cumsum())
     parts["start"], parts["stop"], parts["edges"] = starts, stops, ends[stops] - ends[starts]
     return parts[np.argsort(-parts["edges"], kind="stable")]
@@ -33,7 +34,7 @@ def parts_between(starts: Any, stops: Any, graph: Graph, order: Array) -> Array:
 def reorder(
     context: Context,
     work: Callable[..., None],
-    graph: Graph,
+    graph: WeightedGraph,
     order: Array,
     parts: Array,
     *rest: int,
@@ -45,12 +46,12 @@ def reorder(
     work(context, threads, queue, parts, scratch, *graph, inverted(order), order, *rest[1:])
 
 
-class Part(NamedTuple):
-    """A part, as such a pass sees it. Its `nodes` are to be reordered, and `ranks` stay as found."""
+class Subgraph(NamedTuple):
+    """A part, as such a pass sees it. It reorders the `nodes`, and leaves the `ranks`."""
 
     fields: Pointer
     start: Value
-    count: Value
+    size: Value
     nodes: Pointer
     ranks: Pointer
     starts: Pointer
@@ -61,7 +62,7 @@ class Part(NamedTuple):
 
 
 @contextmanager
-def claimed_parts(b: Builder, thread: Value, *arrays: Pointer) -> Iterator[Part]:
+def claimed_parts(b: Builder, thread: Value, *arrays: Pointer) -> Iterator[Subgraph]:
     """Loop over the parts that this thread is the first to claim."""
     queue, parts, scratch, starts, neighbours, weights, ranks, order = arrays
     with b.repeat() as leave_if:
@@ -70,4 +71,6 @@ def claimed_parts(b: Builder, thread: Value, *arrays: Pointer) -> Iterator[Part]
         fields, own = parts + index, scratch + thread * queue[_WORDS]
         start, graph = fields["start"], (starts, neighbours, weights)
         count, arena = fields["stop"] - start, Arena(b, own)
-        yield Part(fields, start, count, order + start, ranks, *graph, arena, own + queue[_WORDS])
+        yield Subgraph(
+            fields, start, count, order + start, ranks, *graph, arena, own + queue[_WORDS]
+        )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from specspmv.direct.fronts import Block, Storage
+from specspmv.direct.fronts import FactorArrays, PanelBlock
 from specspmv.direct.numbers import (
     literal,
     magnitude,
@@ -42,7 +42,7 @@ def replacement(dtype: DTypeLike) -> float:
 class Elimination:
     """Emits it in the first block's scratch, which is left with each side's columns."""
 
-    def __init__(self, b: Builder, storage: Storage, block: Block) -> None:
+    def __init__(self, b: Builder, storage: FactorArrays, block: PanelBlock) -> None:
         self.b, self.storage, self.block = b, storage, block
         self.sign, self.is_general = storage.sign[0], storage.side_count == 2
         self.swaps, self.mates = storage.swaps(block.panel, 0), storage.mates + block.first

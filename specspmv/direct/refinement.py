@@ -36,7 +36,7 @@ class Refined(NamedTuple):
 
 
 def refined(factors: Factors, matrix: sp.csr_array, b: Array, transposed: bool) -> Refined:
-    """Solve for the columns of `b`. If `transposed`, the matrix is the transpose of the factors'."""
+    """Solve for the columns of `b`. If `transposed`, the matrix is so too, but not the factors."""
     goal = GOAL * float(np.finfo(factors.dtype).eps) / (2 if b.dtype.kind == "c" else 1)
     x = factors.solve(b, transposed)
     r, errors = residuals(factors.context, matrix, b, x)
@@ -73,7 +73,8 @@ def has_null_vector(factors: Factors, matrix: sp.csr_array, x: Array) -> bool:
     is on the scaled matrix, so that a mere choice of units does not count.
     """
     scales, zero = factors.scales.columns[:, None], np.zeros_like(x)
-    limits = NULL * np.finfo(factors.dtype).eps * (abs(matrix) @ scales)
+    noise = len(x) ** 0.5 if factors.perturbed else 1  # the growth after a replaced pivot
+    limits = NULL * noise * np.finfo(factors.dtype).eps * (abs(matrix) @ scales)
     with np.errstate(all="ignore"):
         for _ in range(NULL_STEPS):
             x = (x / abs(x / scales).max()).astype(x.dtype)

@@ -21,7 +21,7 @@ from specspmv.direct.graph import INDEX
 from specspmv.direct.numbers import converted, magnitude, mirrored, real_if_hermitian, reciprocal
 from specspmv.direct.pivots import negligible
 from specspmv.direct.scaling import Pivoting, Scales
-from specspmv.direct.substitution import Substitution, Vectors
+from specspmv.direct.substitution import FactorSolve, SolveVectors
 from specspmv.direct.symbolic import Symbolic
 from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
@@ -172,8 +172,8 @@ def _replay(b: Builder, count: Value, *arrays: Pointer, sides: int) -> None:
 
 
 @frozen
-class ByColumns(Substitution):
-    def emit_units(self, vectors: Vectors, function: KernelFunction) -> None:
+class ByColumns(FactorSolve):
+    def emit_units(self, vectors: SolveVectors, function: KernelFunction) -> None:
         b, v, work = function.b, vectors, vectors.work
         sizes, starts, rows = v.take(np.int64, INDEX, INDEX)
         count, sides = sizes[0], sizes[1]

@@ -30,7 +30,7 @@ class Arena:
         return taken
 
 
-class Heap:
+class BinaryHeap:
     """A binary heap of items below `count`, with the least key on top. Keys can only fall."""
 
     WORDS = 4  # for each item
@@ -55,7 +55,7 @@ class Heap:
         self._sift_up(self._places[item], item, key)
 
     def pop(self) -> Value:
-        """The hole sinks to the bottom, without a test to mispredict, and the last item fills it."""
+        """The hole sinks to the bottom, with no test to mispredict, and the last item fills it."""
         b, keys, top = self._b, self._keys, self._items[0]
         self.size -= 1
         last, hole = self.size.get(), b.variable(0)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specspmv.direct.graph import INDEX
-from specspmv.direct.scratch import Arena, Heap
+from specspmv.direct.scratch import Arena, BinaryHeap
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
@@ -21,14 +21,14 @@ from specspmv.ir.types import DOUBLE
 from specspmv.ir.values import Index, Value
 
 SEPARATOR = 2  # the other sides are 0 and 1
-NODE_WORDS = Heap.WORDS + 3  # of scratch
+NODE_WORDS = BinaryHeap.WORDS + 3  # of scratch
 MOST_PASSES = 10
 LARGEST_SIDE = 0.7  # of the weight
 # A pass gives up after so many moves without a gain: for each node of the separator, and at most.
 UPHILL_MOVES, MOST_UPHILL_MOVES = 3, 300
 
 
-class Level(NamedTuple):
+class GraphLevel(NamedTuple):
     """A weighted graph with a side for each node. `edges` has pairs of a neighbour and a weight."""
 
     nodes: Value
@@ -38,7 +38,7 @@ class Level(NamedTuple):
     edges: Pointer
 
     @classmethod
-    def at(cls, words: Pointer) -> Level:
+    def at(cls, words: Pointer) -> GraphLevel:
         """Laid out from a word that holds the number of nodes."""
         nodes, starts = words[0], words + 1
         weights = starts + nodes + 1
@@ -53,7 +53,7 @@ class Level(NamedTuple):
 def emit_refine(module: Module) -> None:
     """`refine(level, scratch)`, which returns the cost of the separator that it leaves."""
     b = Builder(module, "refine", [INDEX, INDEX], DOUBLE)
-    refinement = _Refinement(b, Level.at(b.arguments[0]), Arena(b, b.arguments[1]))
+    refinement = _Refinement(b, GraphLevel.at(b.arguments[0]), Arena(b, b.arguments[1]))
     side, failures = (
         b.variable((refinement.loads[1] < refinement.loads[0]).to(np.int64)),
         b.variable(0),
@@ -67,8 +67,8 @@ def emit_refine(module: Module) -> None:
 class _Refinement:
     """`log` has the nodes that a pass has moved, and the complements of those that it pulled."""
 
-    def __init__(self, b: Builder, level: Level, arena: Arena) -> None:
-        self.b, self.level, self.heap = b, level, Heap(b, arena, level.nodes)
+    def __init__(self, b: Builder, level: GraphLevel, arena: Arena) -> None:
+        self.b, self.level, self.heap = b, level, BinaryHeap(b, arena, level.nodes)
         self.members, self.log = arena.take(level.nodes), arena.take(2 * level.nodes)
         self.size, self.logged, self.loads = b.variable(0), b.variable(0), b.buffer(np.int64, 3)
         total, second, separator = (b.variable(0) for _ in range(3))

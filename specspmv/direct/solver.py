@@ -1,4 +1,4 @@
-"""A matrix with factors that solve it: the ways to pivot are tried in turn, until one is accurate."""
+"""A matrix with its factors. The ways to pivot are tried in turn, until one is accurate."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class DirectSolver:
         return found
 
     def update(self, matrix: sp.csr_array, is_alike: bool) -> None:
-        """If it raises, the earlier matrix is kept. One that `is_alike` has its pattern and type."""
+        """If it raises, the earlier matrix is kept. One that `is_alike` has the same pattern."""
         require_indices(matrix)
         with self._lock:
             factors, self._factors = self._factors if is_alike else None, None

@@ -30,7 +30,7 @@ PREFETCH_BYTES = 4096
 
 
 @frozen
-class Substitution(ABC):
+class FactorSolve(ABC):
     """For so many `columns` of type `dtype`. A Hermitian factor is conjugated on the way back."""
 
     factor_dtype: str
@@ -41,17 +41,17 @@ class Substitution(ABC):
 
     def emit(self, module: Module, target: Target) -> None:
         function = KernelFunction(module, self.name)
-        self.emit_units(Vectors(function, self), function)
+        self.emit_units(SolveVectors(function, self), function)
         function.b.ret()
 
     @abstractmethod
-    def emit_units(self, vectors: Vectors, function: KernelFunction) -> None: ...
+    def emit_units(self, vectors: SolveVectors, function: KernelFunction) -> None: ...
 
 
-class Vectors:
+class SolveVectors:
     """Emits access to rows of `b`, `x` and the work vector, each of which has all the columns."""
 
-    def __init__(self, function: KernelFunction, kernel: Substitution) -> None:
+    def __init__(self, function: KernelFunction, kernel: FactorSolve) -> None:
         self.b, self.kernel, self._function, self._taken = function.b, kernel, function, OWN
         self.given, self.result, self.work = (
             function.operand(i, kernel.dtype) for i in (B, X, WORK)
@@ -89,8 +89,8 @@ class Vectors:
 
 
 @frozen
-class Forward(Substitution):
-    def emit_units(self, vectors: Vectors, function: KernelFunction) -> None:
+class Forward(FactorSolve):
+    def emit_units(self, vectors: SolveVectors, function: KernelFunction) -> None:
         b, v, work, stored = function.b, vectors, vectors.work, self.factor_dtype
         units, sequence, table, slots, targets = v.take(UNIT, INDEX, PANEL, INDEX, INDEX)
         values, swaps, order, scales, inverse, mates = v.take(stored, "B", INDEX, "d", stored, "b")
@@ -122,7 +122,7 @@ class Forward(Substitution):
                     )
 
     def _sweep(
-        self, v: Vectors, panel: Pointer, values: Pointer, slots: Pointer, own: Pointer
+        self, v: SolveVectors, panel: Pointer, values: Pointer, slots: Pointer, own: Pointer
     ) -> None:
         """Solve for `own`, and add the products of the rows below to their slots."""
         b, width, height = v.b, panel["width"], panel["height"]
@@ -142,7 +142,7 @@ class Forward(Substitution):
 
     def _subtract(
         self,
-        v: Vectors,
+        v: SolveVectors,
         given: Pointer | None,
         result: Pointer,
         stored: Pointer,
@@ -165,8 +165,8 @@ class Forward(Substitution):
 
 
 @frozen
-class Backward(Substitution):
-    def emit_units(self, vectors: Vectors, function: KernelFunction) -> None:
+class Backward(FactorSolve):
+    def emit_units(self, vectors: SolveVectors, function: KernelFunction) -> None:
         b, v, work = function.b, vectors, vectors.work
         units, sequence, table, rows = v.take(UNIT, INDEX, PANEL, INDEX)
         values, swaps, order, scales = v.take(self.factor_dtype, "B", INDEX, "d")
@@ -186,7 +186,7 @@ class Backward(Substitution):
                     v.put(v.result, order[row], v.scaled(solved, scales[row]))
 
     def _sweep(
-        self, v: Vectors, panel: Pointer, values: Pointer, rows: Pointer, own: Pointer
+        self, v: SolveVectors, panel: Pointer, values: Pointer, rows: Pointer, own: Pointer
     ) -> None:
         """Solve for `own`. All is read from its end, as one stream through all the panels."""
         b, width, height = v.b, panel["width"], panel["height"]
@@ -209,7 +209,7 @@ class Backward(Substitution):
             self._subtract(v, own, stored, solved, width.minimum(row + SLICE))
 
     def _subtract(
-        self, v: Vectors, own: Pointer, stored: Pointer, solved: Pointer, width: Value
+        self, v: SolveVectors, own: Pointer, stored: Pointer, solved: Pointer, width: Value
     ) -> None:
         """From the last column to the first, since `solved` may be the last rows of `own`."""
         b, lanes = v.b, SLICE if self.columns == 1 else self.columns

@@ -42,7 +42,7 @@ class Supernodal(OwnFactors):
         )
         self._firsts = np.repeat(panels.table["first"], panels.table["width"]).astype(np.int32)
         self._swaps = [(np.arange(rows) - self._firsts).astype(np.uint8) for _ in self._values]
-        self._schedule = left_looking.Schedule(panels, context.threads)
+        self._schedule = left_looking.TaskList(panels, context.threads)
         self._units = find_units(context, panels)
         self._transposed: sp.csc_array | None = None
 
@@ -53,7 +53,9 @@ class Supernodal(OwnFactors):
             (matrix.indptr, matrix.indices, matrix.data, self.orders[0], self._ranks[-1], *ordered)
         ]
         if self.sides == 2:
-            given.insert(0, (*self._columns(matrix), self.orders[1], self._ranks[0], *ordered[::-1]))
+            given.insert(
+                0, (*self._columns(matrix), self.orders[1], self._ranks[0], *ordered[::-1])
+            )
         stored = zip(given, self._values, self._swaps, strict=True)
         sides = np.array([(*map(address, (*source, *own)),) for source, *own in stored], SIDE)
         sign = np.array([-1 if self.is_conjugated else 1], np.finfo(self.dtype).dtype)

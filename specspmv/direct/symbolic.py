@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 import xxhash
 
-from specspmv.direct.graph import Graph, compressed_graph
+from specspmv.direct.graph import WeightedGraph, compressed_graph
 from specspmv.direct.orderings import HUB, minimum_degree, nested_dissection
-from specspmv.direct.panels import Panels, find_panels
+from specspmv.direct.panels import PanelSet, find_panels
 from specspmv.direct.tree import EliminationTree, elimination_tree
 from specspmv.runtime import snapshots
 from specspmv.runtime.arrays import Array, inverted
@@ -34,7 +34,7 @@ class Symbolic(NamedTuple):
     entries: int
     products: float
     is_sparse: bool
-    panels: Panels
+    panels: PanelSet
 
 
 def analysis(
@@ -45,10 +45,10 @@ def analysis(
     A row with a partner is eliminated after it, or together with it if they are each other's.
     """
     if not matrix.shape[0]:
-        return Symbolic("none", 0, 0, True, Panels.empty()), False
+        return Symbolic("none", 0, 0, True, PanelSet.empty()), False
     digest = xxhash.xxh3_128(matrix.indptr)
     for array in (matrix.indices, partners):
-        digest.update(b"" if array is None else array)
+        digest.update(b"" if array is None else array.data)
     key = repr((digest.hexdigest(), matrix.shape, matrix.nnz))
     if context.store and (found := snapshots.load(context.store, "analysis", key)):
         return found, True
@@ -65,7 +65,7 @@ def analysis(
 
 
 def best_order(
-    context: Context, graph: Graph, partners: Array | None = None
+    context: Context, graph: WeightedGraph, partners: Array | None = None
 ) -> tuple[str, EliminationTree, Array]:
     """The ordering's name, its tree, and the nodes that are tied to the next."""
 
@@ -80,13 +80,13 @@ def best_order(
     return min(found, key=lambda each: each[1].products)
 
 
-def _is_large_mesh(graph: Graph) -> bool:
+def _is_large_mesh(graph: WeightedGraph) -> bool:
     mean = len(graph.neighbours) / graph.nodes
     is_even = np.diff(graph.starts).max() <= HUB * mean
     return bool(graph.nodes >= MESH_NODES and mean >= MESH_DEGREE and is_even)
 
 
-def _node_partners(graph: Graph, node_of: Array, partners: Array | None) -> Array | None:
+def _node_partners(graph: WeightedGraph, node_of: Array, partners: Array | None) -> Array | None:
     if partners is None:
         return None
     found, rows = np.full(graph.nodes, -1), np.flatnonzero(partners >= 0)
@@ -95,7 +95,7 @@ def _node_partners(graph: Graph, node_of: Array, partners: Array | None) -> Arra
 
 
 def _after_partners(order: Array, partners: Array | None) -> tuple[Array, Array]:
-    """Move each node that precedes its partner to just after it; or just before, if they are tied."""
+    """Move a node that precedes its partner to just after it; or just before, if it is tied."""
     tied = np.zeros(len(order), bool)
     if partners is None:
         return order, tied

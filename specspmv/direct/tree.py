@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from specspmv.direct.graph import INDEX, Graph, prefetch_lists
+from specspmv.direct.graph import INDEX, WeightedGraph, prefetch_lists
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -30,7 +30,7 @@ class EliminationTree(NamedTuple):
     products: float
 
 
-def elimination_tree(context: Context, graph: Graph, order: Array) -> EliminationTree:
+def elimination_tree(context: Context, graph: WeightedGraph, order: Array) -> EliminationTree:
     nodes = graph.nodes
     parents, links, spare = np.empty((3, nodes + 1), INDEX)
     _find_parents(

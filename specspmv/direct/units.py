@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from specspmv.direct.graph import INDEX
-from specspmv.direct.panels import Panels
+from specspmv.direct.panels import PanelSet
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -30,7 +30,7 @@ THREAD_VALUES = 100_000  # of a factor, that are worth the barriers of another t
 class Units(NamedTuple):
     """`slots` stands in for the panels' rows, and `targets` says where each slot of a spill goes.
 
-    Level l has the units from `levels[l]` to `levels[l + 1]`, which hold so many `values` each.
+    GraphLevel l has the units from `levels[l]` to `levels[l + 1]`, which hold so many `values` each.
     """
 
     table: Array
@@ -42,7 +42,7 @@ class Units(NamedTuple):
     threads: int
 
 
-def find_units(context: Context, panels: Panels) -> Units:
+def find_units(context: Context, panels: PanelSet) -> Units:
     count, sizes, parents = (
         panels.number,
         np.diff(panels.table["values"]),
@@ -72,7 +72,7 @@ def find_units(context: Context, panels: Panels) -> Units:
     return Units(table, sequence, slots, targets, levels, np.bincount(owners, sizes), threads)
 
 
-def _table(panels: Panels, roots: Array, owners: Array) -> Array:
+def _table(panels: PanelSet, roots: Array, owners: Array) -> Array:
     """The spills that one unit takes in lie together."""
     table, last = np.zeros(len(roots), UNIT), panels.table[roots]
     table["last"] = np.cumsum(counts := np.bincount(owners))

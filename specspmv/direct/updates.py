@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specspmv.direct.fronts import Block, Storage
+from specspmv.direct.fronts import FactorArrays, PanelBlock
 from specspmv.direct.graph import INDEX, prefetch_lists
 from specspmv.direct.numbers import converted, literal, mirrored
 from specspmv.direct.panels import MOST_WIDTH, SLICE, slices_for
@@ -29,8 +29,8 @@ class Assembly:
     def __init__(
         self,
         b: Builder,
-        storage: Storage,
-        block: Block,
+        storage: FactorArrays,
+        block: PanelBlock,
         tile: Tile,
         places: Pointer,
         packed: Pointer,
@@ -62,7 +62,7 @@ class Assembly:
                 column[is_inside.select(self.places[rank], block.pitch - 1)] = mirrored(value, sign)
 
     def prefetch(self, update: Pointer, later: Pointer) -> None:
-        """Ask for the start of one update's operands, and for the record of a later one's source."""
+        """Ask for the start of one update's operands, and for the record of a later source."""
         storage, start = self.storage, update["start"]
         (storage.table + later["source"]).prefetch(0, level=1)
         source = storage.table + update["source"]

@@ -53,11 +53,11 @@ def factorize(A: Any, *, threads: int | None = None, cache: CacheChoice = True) 
     'cholesky'
     """
     context = inputs.context_for(A, threads, cache)
-    settings = Settings(None if threads is None else context.threads, cache is True)
+    settings = SavedArguments(None if threads is None else context.threads, cache is True)
     return Factorization(DirectSolver(context, inputs.entries(A, "factorize")), AS_GIVEN, settings)
 
 
-class Settings(NamedTuple):
+class SavedArguments(NamedTuple):
     """What a pickle keeps of the arguments."""
 
     threads: int | None
@@ -72,7 +72,9 @@ class LogDeterminant(NamedTuple):
 class Factorization(Preconditioner):
     """The inverse of a matrix, by its factors. It owns a copy of it, and threads may share it."""
 
-    def __init__(self, solver: DirectSolver, orientation: Orientation, settings: Settings) -> None:
+    def __init__(
+        self, solver: DirectSolver, orientation: Orientation, settings: SavedArguments
+    ) -> None:
         self._solver, self._orientation, self._settings = solver, orientation, settings
         super(Preconditioner, self).__init__(solver.matrix.dtype, solver.matrix.shape)
         self._programs = {}
@@ -287,7 +289,9 @@ def unpickle_factorization(saved: dict[str, Any]) -> Factorization:
         return DirectSolver(context, matrix)
 
     solver, orientation = restored(saved, "factorization", build)
-    return Factorization(solver, orientation, Settings(saved["threads"], saved["default_cache"]))
+    return Factorization(
+        solver, orientation, SavedArguments(saved["threads"], saved["default_cache"])
+    )
 
 
 # The names that pickles store, which stay when this file moves.

@@ -1,4 +1,4 @@
-"""Packed products in the disk cache, so that the very same matrix is not packed or checked again."""
+"""Packed products in the disk cache, so that the same matrix is not packed or checked again."""
 
 from __future__ import annotations
 
