@@ -22,11 +22,12 @@ from specspmv.adaptive.kernels import MatrixKernels, tuned_operator
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.adaptive.tiers import Tier, Work
 from specspmv.analysis.problem import Problem
-from specspmv.autosolve import fill, mixed
-from specspmv.autosolve.factors import Factorings, PivotedFactors
+from specspmv.autosolve import mixed
+from specspmv.autosolve.factors import ExactFactors, Factorings, factor_size
 from specspmv.autosolve.iteration import Iteration
 from specspmv.autosolve.stages import BLOCK_COLUMNS, PRODUCTS, SET_UP
 from specspmv.autosolve.survey import survey
+from specspmv.direct.solver import DirectSolver
 from specspmv.operator.inside import tuned_of
 from specspmv.powers import passes
 from specspmv.powers.blocking import SINGLE
@@ -224,17 +225,37 @@ def powers(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
     return partial(passes.powers, hasty, x, out), partial(passes.powers, patient, x, out)
 
 
+def analysis(A: sp.csr_array, context: Context) -> Job:
+    require(system(A, context))
+    uncached = replace(context, store=None)
+    return Job(lambda: DirectSolver(uncached, A).analysed())
+
+
+def analysed(
+    A: sp.csr_array, context: Context, is_sparse: bool | None = None
+) -> tuple[DirectSolver, Size]:
+    factorings = Factorings(system(A, context))
+    factorings.guess()
+    require(factorings.costs.factors < LARGEST_FACTORS)
+    symbolic, sides = (solver := DirectSolver(context, A)).analysed()
+    require(is_sparse in (None, symbolic.is_sparse))
+    counts = sides * symbolic.entries, sides * symbolic.products
+    return solver, factor_size(context, A.shape[0], A.dtype, *counts)
+
+
 def factors(A: sp.csr_array, context: Context) -> Job:
-    factorings = Factorings(system(A, context, "definite"), "definite")
-    order = fill.minimum_degree(A, context)
-    require(order.price < LARGEST_FACTORS)
-    factorings.count()
-    return Job(next(iter(factorings)), order.size)
+    solver, size = analysed(A, context, is_sparse=False)
+    return Job(solver.factored, size)
 
 
-def pivoted_factors(A: sp.csr_array, context: Context) -> Job:
-    require(system(A, context) and fill.envelope_price(A, context) < LARGEST_FACTORS)
-    return Job(partial(PivotedFactors, A), fill.envelope_size(A))
+def replay(A: sp.csr_array, context: Context) -> Job:
+    solver, size = analysed(A, context, is_sparse=True)
+    return Job(partial(solver.factored().update, A, is_alike=True), size)
+
+
+def with_factors(A: sp.csr_array, context: Context) -> Job:
+    solver, size = analysed(A, context)
+    return Job(partial(ExactFactors(solver).solve, ones(A)), size)
 
 
 def incomplete(A: sp.csr_array, context: Context) -> tuple[Any, Size]:
@@ -286,6 +307,8 @@ OPERATIONS: dict[str, Case] = {
         f"block cg with {M}": lambda A, c, M=M: iterating(block_runner(M, A, c), BLOCK_COLUMNS)
         for M in ("jacobi", "ichol", "amg")
     },
+    "factors": with_factors,
+    "replay": replay,
     "superlu": superlu,
     "pyamg": lambda A, c: applied(hierarchy(A, c).aspreconditioner(), A),
 }
@@ -302,14 +325,14 @@ SET_UPS: dict[str, Case] = {
     **{M: lambda A, c, M=M: Job(preconditioner(M, A, c)) for M in SET_UP},
     "single": lambda A, c: Job(single_precision(A, c)[1].make_copy),
     "block": first_block,
+    "analysis": analysis,
     "factors": factors,
-    "pivoted factors": pivoted_factors,
     "from superlu": from_superlu,
     "from pyamg": from_pyamg,
 }
-WITHOUT_CODE = {"to csr", "factors", "pivoted factors"}
+WITHOUT_CODE = {"to csr", "factors"}  # the analysis is charged for the factors' code
 # Two cores cannot tell serial work from parallel precisely, so the fit is told what is known.
-SERIAL = {"superlu", "pyamg", *WITHOUT_CODE}
+SERIAL = {"superlu", "pyamg", "to csr", "replay"}
 PARALLEL = {"csr", "many vectors", *PRODUCTS, "chebyshev", "block cg with jacobi"}
 SHARES: dict[str, Case] = {
     "general": after_general,

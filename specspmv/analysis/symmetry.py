@@ -38,7 +38,9 @@ class Symmetry(NamedTuple):
     row: int | None
 
 
-_tested: dict[int, Symmetry] = {}  # by the `id` of a live matrix, which scipy makes unhashable
+# By the `id` of a live matrix, which scipy makes unhashable: the worst rows' differences from the
+# transpose and from its conjugate, and the first row that fails the usual tolerance.
+_tested: dict[int, tuple[list[float], int | None]] = {}
 
 
 def tolerance(dtype: DTypeLike) -> float:
@@ -49,20 +51,21 @@ def tolerance(dtype: DTypeLike) -> float:
     return max(1e-5, float(np.finfo(np.dtype(dtype).char).eps) ** 0.5)
 
 
-def symmetry(problem: Problem, diagonal: Array | None = None) -> Symmetry:
+def symmetry(problem: Problem, diagonal: Array | None = None, within: float = 0.0) -> Symmetry:
     """Test a square matrix within rounding, in one pass. With NaN or infinity it fails.
 
     The answer is kept with the matrix, whose values must not change. A `diagonal` saves a pass.
+    `within` is a tighter tolerance, of at least 1e-11.
     """
     A = problem.matrix
     if id(A) not in _tested:
-        _tested[id(A)] = symmetry_within(problem, tolerance(A.dtype), diagonal)
+        _tested[id(A)] = _differences(problem, diagonal)
         weakref.finalize(A, _tested.pop, id(A), None)
-    return _tested[id(A)]
+    (worst, row), limit = _tested[id(A)], within or tolerance(A.dtype)
+    return Symmetry(worst[0] <= limit, worst[-1] <= limit, row)
 
 
-def symmetry_within(problem: Problem, tolerance: float, diagonal: Array | None = None) -> Symmetry:
-    """The same test with another tolerance, which it can resolve down to 1e-11."""
+def _differences(problem: Problem, diagonal: Array | None) -> tuple[list[float], int | None]:
     A = problem.matrix
     roots = np.sqrt(abs(A.diagonal() if diagonal is None else diagonal), dtype=np.float64)
     with np.errstate(all="ignore"):
@@ -73,10 +76,9 @@ def symmetry_within(problem: Problem, tolerance: float, diagonal: Array | None =
     arrays = bounds, A.indptr, A.indices, A.data, roots, own, shared, norms
     _sum_differences(problem.context, len(bounds) - 1, *arrays)
     own += shared
-    norms *= tolerance * 2**_WEIGHT_BITS
-    passes = np.abs(own, out=own) <= norms
-    row = None if passes[:, -1].all() else int(passes[:, -1].argmin())
-    return Symmetry(bool(passes[:, 0].all()), row is None, row)
+    shares = np.abs(own, out=own) / (norms * 2**_WEIGHT_BITS)
+    worst, limit = [float(column.max(initial=0)) for column in shares.T], tolerance(A.dtype)
+    return worst, None if worst[-1] <= limit else int((shares[:, -1] <= limit).argmin())
 
 
 @parallel

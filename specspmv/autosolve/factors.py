@@ -1,83 +1,77 @@
-"""SuperLU's factors of a matrix, in double precision: with pivoting, or with a shift in its place.
+"""The factors of a solve's matrix: what they would cost, and the ways to make them.
 
-A small shift of the diagonal lets a Hermitian matrix be eliminated in an order of minimum degree,
-which pivoting would spoil. It also makes a singular one regular. Iterative refinement then removes
-it from every part of the residual but those with eigenvalues below it.
-
-Any other matrix is shifted within the Hermitian matrix `[[0, A], [Aᴴ, 0]]`, up in one half and down
-in the other. Refinement with that is iterated Tikhonov regularisation.
+A singular matrix is made regular by a small shift of its diagonal. Refinement then removes that
+from every part of the residual but those with eigenvalues below it. One that is not Hermitian is
+shifted within the Hermitian matrix `[[0, A], [Aᴴ, 0]]`, up in one half and down in the other.
+Refinement with that is iterated Tikhonov regularisation.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import norm
-from scipy.sparse.linalg import splu
 
 from specspmv.adaptive.system_matrix import SystemMatrix
-from specspmv.autosolve import fill
+from specspmv.analysis.symmetry import symmetry
 from specspmv.autosolve.diagnosis import ALONG, EPS, NULL
-from specspmv.autosolve.fill import SymmetricOrder
-from specspmv.multigrid.spectrum import extreme_eigenvalues
+from specspmv.autosolve.stages import DirectCosts
+from specspmv.direct.estimate import guessed_size
+from specspmv.direct.solver import DirectSolver
+from specspmv.matrix.canonical import canonical
+from specspmv.preconditioners.complete import Factorization, SavedArguments
 from specspmv.preconditioners.inputs import is_like
 from specspmv.runtime.arrays import Array
-from specspmv.solvers.maps import adapted
+from specspmv.runtime.context import Context
+from specspmv.runtime.system import SYSTEM
+from specspmv.tuned.orientation import AS_GIVEN, with_data
+from specspmv.tuning.prices import Prices, Size, note_code
 
-# The shift is this share of a row's size. Without pivoting, rounding errs by the epsilon over it,
-# which must be the less. A definite matrix has no such growth, and takes a share of its diagonal.
-SHIFT, DEFINITE_SHIFT = 1e-7, 1e-13
-INDEFINITE = 1e-6  # of the greatest eigenvalue: one so far below zero is not rounding
+# The shifts are these shares of a row's size. The greater is for a matrix that the lesser leaves
+# singular to working precision.
+SHIFTS = 1e-13, 1e-7
 # A singular matrix that is not Hermitian is usually a mistake, of which its user should hear soon.
 AUGMENTED_SECONDS = 30.0  # the most for the factors that might solve with it all the same
 NULL_STEPS = 6  # of inverse iteration, in search of a null vector
+MEMORY = 0.5  # the share of the machine's that factors may take, unless the user asks for them
 
 
-class PivotedFactors:
-    """Raises ValueError if SuperLU finds no pivot."""
+def factor_size(
+    context: Context, rows: int, dtype: np.dtype, entries: int, products: float
+) -> Size:
+    """A complex product is four real ones, of which the size of its numbers counts two."""
+    flops = products * (2 if dtype.kind == "c" else 1)
+    return Size(rows, entries, dtype.itemsize, context.threads, flops)
 
-    NO_PIVOT = "the matrix is singular"
 
-    def __init__(self, matrix: sp.csr_array, **options: Any) -> None:
-        self._dtype = np.promote_types(matrix.dtype, np.float64)
-        try:
-            self._lu = splu(matrix.astype(self._dtype).tocsc(), **options)
-        except RuntimeError as error:
-            raise ValueError(f"{self.NO_PIVOT}: SuperLU says {str(error)!r}") from None
+class ExactFactors:
+    def __init__(self, solver: DirectSolver) -> None:
+        self.inverse = Factorization(solver.factored(), AS_GIVEN, SavedArguments())
 
     def __repr__(self) -> str:
-        return f"<SuperLU factors of {self._dtype}, {self._lu.nnz} nonzeros>"
+        return repr(self.inverse)
 
     def solve(self, b: Array) -> Array:
-        """For one vector, or for all columns in one sweep."""
-        with np.errstate(all="ignore"):
-            solve = adapted(self._lu.solve, self._dtype, b.dtype, rounds=False)
-            return np.asarray(solve(b), b.dtype)
+        """For one vector, or for each column. It is NaN if no pivots give an accurate one."""
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            return self.inverse.solve(b).astype(b.dtype, copy=False)
+        return np.full_like(b, np.nan)
 
     def is_out_of_range(self, r: Array) -> bool:
-        """Whether they show that A cannot remove a residual. Those of a singular A show nothing."""
+        """Whether they show that A cannot remove a residual."""
         return False
 
 
-class ShiftedFactors(PivotedFactors):
-    """Those of `hermitian + diag(shifts)`. That is `A`, or has A as its upper right block."""
+class ShiftedFactors(ExactFactors):
+    """Those of `hermitian` with a shift. That is `A`, or has A as its upper right block."""
 
-    NO_PIVOT = "rounding has undone the shift"
-
-    def __init__(
-        self, A: sp.csr_array, hermitian: sp.csr_array, shifts: Array, order: SymmetricOrder
-    ) -> None:
-        self._A, self._hermitian, self._order = A, hermitian, order.rows
-        # Equal shifts would cancel exactly between rows that are alike.
-        shifts = shifts * np.random.default_rng(0).uniform(1, 2, len(shifts))
-        shifted = (hermitian + sp.diags_array(shifts, format="csr"))[order.rows][:, order.rows]
-        super().__init__(shifted, permc_spec="NATURAL", **fill.ON_THE_DIAGONAL)
+    def __init__(self, A: sp.csr_array, hermitian: sp.csr_array, solver: DirectSolver) -> None:
+        self._A, self._hermitian = A, hermitian
+        super().__init__(solver)
 
     def __repr__(self) -> str:
         return super().__repr__().replace(">", ", with a shift>")
@@ -102,109 +96,146 @@ class ShiftedFactors(PivotedFactors):
         return False
 
     def _solve_whole(self, b: Array) -> Array:
-        whole = np.zeros((len(self._order), *b.shape[1:]), b.dtype)
+        whole = np.zeros((self._hermitian.shape[0], *b.shape[1:]), b.dtype)
         whole[: len(b)] = b
-        whole[self._order] = super().solve(whole[self._order])
-        return whole
-
-
-@dataclass
-class PatternFacts:
-    """What has been worked out of a pattern so far, which holds for new values too."""
-
-    envelope: float | None = None
-    order: SymmetricOrder | None = None
-    rank: int | None = None
+        return super().solve(whole)
 
 
 class Factorings:
-    """The ways to factor a matrix of some `kind`, and the `price` of the first once it is known.
+    """The ways to factor a matrix, and what is known of their `costs`, which new values keep.
 
-    Iterating gives a function for each, the likeliest first, which may raise ValueError.
+    Iterating gives a function for each way, the likeliest first, which may raise ValueError.
+    The costs come from a guess until they are exact. `single` has those in single precision.
     """
 
-    def __init__(self, A: SystemMatrix, kind: str, last: Factorings | None = None) -> None:
-        self._A, self._matrix, self._kind = A, A.matrix, kind
-        is_alike = last and last._kind == kind and is_like(A.matrix, last._matrix)
-        self._facts: PatternFacts = last._facts if last and is_alike else PatternFacts()
+    costs: DirectCosts
+    single: DirectCosts
+    is_priced: bool
+    is_exact: bool
+    _solver: DirectSolver | None
 
-    @property
-    def price(self) -> float | None:
-        order = self._facts.order
-        return order.price if order and self._kind != "general" else self._facts.envelope
+    def __init__(self, A: SystemMatrix) -> None:
+        self._A, self._matrix = A, A.matrix
+        self._forget()
 
-    def bound(self) -> float:
-        if self._facts.envelope is None:
-            self._facts.envelope = fill.envelope_price(self._matrix, self._A.context)
-        return self._facts.envelope
+    def follow(self, is_alike: bool = False) -> None:
+        """A has new values, and perhaps a new pattern."""
+        if not (is_alike or is_like(self._A.matrix, self._matrix)):
+            self._forget()
+        self._matrix, self._is_outdated = self._A.matrix, True
 
-    def count(self) -> None:
-        """Make the price exact where that can be done, which takes far longer than the bound."""
-        if self._kind != "general":
-            self._ordered(self._matrix)
+    def release(self) -> None:
+        """Free the factors. Without a cache, their analysis goes too."""
+        self._solver = None
+        if self._A.context.store is None and not self.costs.analysis:
+            self.costs = self.costs._replace(analysis=self._A.prices.work("analysis"))
 
-    def __iter__(self) -> Iterator[Callable[[], PivotedFactors]]:
-        A = self._matrix
-        if self._kind == "definite" and self._seems_definite():
-            yield partial(self._shifted, A, DEFINITE_SHIFT * A.diagonal().real.astype(float))
-        if self._kind != "general":
-            yield partial(self._shifted, A, SHIFT * _sizes(A))
-        yield self._pivoted
-        if self._kind == "general" and self.bound() < math.inf:
+    def least(self) -> float:
+        """The seconds of factors without any fill."""
+        costs = self._costs(self._matrix.nnz // 2, 0, self._dtype)
+        return costs.analysis + costs.factors
+
+    def guess(self) -> None:
+        if not self.is_priced:
+            sides = 1 if self._is_symmetric() else 2
+            entries, products = guessed_size(self._A.context, self._matrix)
+            self._price(sides * entries, sides * products)
+
+    def analyse(self) -> None:
+        """Make the costs exact. If the analysis fails, making the factors will say why."""
+        if self.is_exact:
+            return
+        self.is_exact, self._solver = True, self._new_solver(self._dtype)
+        self._is_outdated = False
+        try:
+            symbolic, sides = self._solver.analysed()
+        except MemoryError:
+            self.is_priced, self.costs, self.single = True, DirectCosts(), DirectCosts()
+        except ValueError:
+            self.guess()
+        else:
+            self._is_sparse = symbolic.is_sparse
+            self._price(sides * symbolic.entries, sides * symbolic.products)
+
+    def in_single(self) -> ExactFactors:
+        """They take the analysis from the cache."""
+        return ExactFactors(self._new_solver(self._single_dtype))
+
+    def __iter__(self) -> Iterator[Callable[[], ExactFactors]]:
+        yield self._exact
+        if symmetry(self._A.tuned.problem).is_hermitian:
+            yield from (partial(self._shifted, self._matrix, shift) for shift in SHIFTS)
+        else:
             yield self._augmented
 
-    def _seems_definite(self) -> bool:
-        """A plainly indefinite matrix would lose a small shift, and then pivot at great cost."""
-        A = self._A
-        try:
-            least, greatest = extreme_eigenvalues(A.tuned, A.matrix.diagonal(), True, A.context)
-        except ValueError:  # it overflows, as no definite matrix does
-            return False
-        return least > -INDEFINITE * greatest
+    @property
+    def _dtype(self) -> np.dtype:
+        return np.promote_types(self._matrix.dtype, float)
 
-    def _pivoted(self) -> PivotedFactors:
-        A = self._matrix
-        columns = np.bincount(A.indices, minlength=A.shape[1])
-        for name, lengths in (("row", np.diff(A.indptr)), ("column", columns)):
-            if not lengths.all():
-                raise ValueError(f"the matrix is singular: {name} {lengths.argmin()} is empty")
-        if self.bound() == math.inf:
-            raise ValueError("factors with pivoting might not fit in memory")
-        rank = self._facts.rank = self._facts.rank or structural_rank(A)
-        if rank < A.shape[0]:
-            raise ValueError(f"the matrix is singular: its pattern allows a rank of {rank:,}")
-        return PivotedFactors(A)
+    @property
+    def _single_dtype(self) -> np.dtype:
+        return np.dtype("F" if self._dtype.kind == "c" else "f")
 
-    def _augmented(self) -> PivotedFactors:
+    def _forget(self) -> None:
+        self.costs = self.single = DirectCosts()
+        self.is_priced = self.is_exact = self._is_outdated = self._is_sparse = False
+        self._solver = None
+
+    def _is_symmetric(self) -> bool:
+        return any(symmetry(self._A.tuned.problem)[:2])
+
+    def _price(self, entries: int, products: float) -> None:
+        dtypes = self._dtype, self._single_dtype
+        self.costs, self.single = (self._costs(entries, products, dtype) for dtype in dtypes)
+        self.is_priced = True
+
+    def _costs(self, entries: int, products: float, dtype: np.dtype) -> DirectCosts:
+        context = self._A.context
+        analysis = 0.0 if self.is_exact else self._A.prices.setup("analysis").seconds
+        if entries * dtype.itemsize > MEMORY * SYSTEM.memory_bytes():
+            return DirectCosts(analysis)
+        size = factor_size(context, self._matrix.shape[0], dtype, entries, products)
+        prices = Prices.sized(size, context, dtype.char)
+        factors = prices.operation("replay") if self._is_sparse else prices.work("factors")
+        return DirectCosts(analysis, factors, prices.operation("factors"))
+
+    def _new_solver(self, dtype: np.dtype) -> DirectSolver:
+        return DirectSolver(self._A.context, self._converted(dtype))
+
+    def _converted(self, dtype: np.dtype) -> sp.csr_array:
+        matrix = self._matrix
+        with np.errstate(over="ignore"):  # which is refused as a pivot that is not finite
+            return matrix if matrix.dtype == dtype else with_data(matrix, matrix.data.astype(dtype))
+
+    def _exact(self) -> ExactFactors:
+        self.analyse()
+        if self._solver is None:
+            self._solver = self._new_solver(self._dtype)
+        elif self._is_outdated:
+            self._solver.update(self._converted(self._dtype), is_alike=True)
+        self._is_outdated = False
+        factors = ExactFactors(self._solver)
+        note_code(self._A.context, self._matrix.dtype.char, "analysis")
+        return factors
+
+    def _augmented(self) -> ExactFactors:
         A = self._matrix
         hermitian = sp.block_array([[None, A], [A.T.conj(), None]], format="csr")
-        if AUGMENTED_SECONDS < (price := self._ordered(hermitian).price) < math.inf:
-            raise ValueError(f"shifted factors would take about {price:,.0f} s")
-        signs = np.repeat([1, -1], A.shape[0])
-        return self._shifted(hermitian, SHIFT * signs * _sizes(hermitian))
+        return self._shifted(hermitian, SHIFTS[-1] * np.repeat([1, -1], A.shape[0]))
 
-    def _shifted(self, hermitian: sp.csr_array, shifts: Array) -> PivotedFactors:
-        if (order := self._ordered(hermitian)).price == math.inf:
-            raise ValueError("shifted factors would not fit in memory")
-        return ShiftedFactors(self._matrix, hermitian, shifts, order)
-
-    def _ordered(self, hermitian: sp.csr_array) -> SymmetricOrder:
-        if self._facts.order is None:
-            self._facts.order = fill.minimum_degree(hermitian, self._A.context)
-        return self._facts.order
-
-
-def structural_rank(matrix: sp.csr_array) -> int:
-    """As the greatest flow from rows to columns. scipy's own function can take exponential time."""
-    from scipy.sparse.csgraph import maximum_flow  # which is slow to import
-
-    rows, nnz = matrix.shape[0], matrix.nnz
-    source, sink = 2 * rows, 2 * rows + 1
-    heads = [rows + matrix.indices, np.full(rows, sink), np.arange(rows)]
-    starts = [matrix.indptr, nnz + 1 + np.arange(rows), [nnz + 2 * rows] * 2]
-    arrays = (np.concatenate(parts).astype(np.int32) for parts in (heads, starts))
-    network = sp.csr_array((np.ones(nnz + 2 * rows, np.int32), *arrays), (sink + 1, sink + 1))
-    return int(maximum_flow(network, source, sink, method="dinic").flow_value)
+    def _shifted(self, hermitian: sp.csr_array, shares: Array | float) -> ExactFactors:
+        """Equal shifts would cancel exactly between rows that are alike."""
+        rows, A = hermitian.shape[0], self._matrix
+        shifts = shares * _sizes(hermitian) * np.random.default_rng(0).uniform(1, 2, rows)
+        shifts *= -1 if hermitian.diagonal().real.sum() < 0 else 1
+        shifted = canonical(hermitian + sp.diags_array(shifts), self._dtype)
+        solver = DirectSolver(self._A.context, shifted)
+        if hermitian is not A:
+            symbolic, _ = solver.analysed()
+            seconds = self._costs(symbolic.entries, symbolic.products, self._dtype).factors
+            if seconds > AUGMENTED_SECONDS:
+                raise ValueError(f"shifted factors would take over {AUGMENTED_SECONDS:.0f} s")
+        return ShiftedFactors(A, hermitian, solver)
 
 
 def _sizes(matrix: sp.csr_array) -> Array:

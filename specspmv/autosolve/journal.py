@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from time import perf_counter
 
@@ -18,21 +19,23 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.jit import compile_seconds
 
 COMPILING = "compiling"
-EVENTS = 20  # the latest that `explain` tells
+_NUMBER = re.compile(r"\d[\d,.e+-]*")
 
 
 class Journal:
     """The moves with their reasons, and the seconds and iterations of each activity."""
 
     def __init__(self) -> None:
-        self.solves, self.failure, self._latest = 0, "", ""
+        self.solves, self.updates, self.failure, self._latest = 0, 0, "", ""
         self.iterations: Counter[str] = Counter()
-        self._events: deque[str] = deque(maxlen=EVENTS)
+        self._events: dict[str, tuple[str, int, int]] = {}  # the first, its repeats, the last solve
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def note(self, event: str) -> None:
-        self._latest = event
-        self._events.append(f"solve {self.solves + 1}: {event}")
+        """Those that differ only in their numbers are told once, and counted."""
+        self._latest, kind, solve = event, _NUMBER.sub("", event), self.solves + 1
+        first, repeats, _ = self._events.get(kind, (f"solve {solve}: {event}", -1, solve))
+        self._events[kind] = first, repeats + 1, solve
 
     def end_solve(self, has_converged: bool) -> None:
         self.solves += 1
@@ -54,7 +57,10 @@ class Journal:
     def lines(self) -> Iterator[str]:
         if self._events:
             yield "Choices:"
-            yield from (f"  {event}" for event in self._events)
+        for first, repeats, last in self._events.values():
+            yield f"  {first}" + f" ({repeats:,} more like it, up to solve {last:,})" * (
+                repeats > 0
+            )
         yield f"Time: {sum(self._seconds.values()):.3f} s in {self.solves:,} solves"
         for activity, seconds in self._seconds.items():
             count = self.iterations[activity]
@@ -62,7 +68,9 @@ class Journal:
 
 
 class CachedChoice:
-    """An earlier run's last `stage`, if any, how many `solves` it made, and what `failed`.
+    """An earlier run's best `stage`, if any, how many `solves` it made, and the stages' `paces`.
+
+    A pace is the iterations for a digit, and infinity for a stage that failed.
 
     It is kept with the pattern. Values count only through the survey, so that a mass matrix does
     not inherit the multigrid of a stiffness matrix. `settings` are the user's.
@@ -77,22 +85,24 @@ class CachedChoice:
         settings: object,
     ) -> None:
         self.stage: Stage | None = None
-        self.solves, self.failed, self._store = 0, list[Stage](), context.store
+        self.solves, self.paces, self._store = 0, dict[Stage, float](), context.store
         if self._store is None:
             return
         pattern = [xxhash.xxh3_128_hexdigest(array) for array in (matrix.indptr, matrix.indices)]
         values = matrix.dtype.char, survey.kind, round(math.log10(survey.eigenvalue))
         self._key = repr((pattern, values, context.target, context.threads, allowed, settings))
         with suppress(ValueError, TypeError, RecursionError):  # not an entry of ours
-            last, solves, failed = json.loads(self._store.get("solver", self._key) or b"")
-            if (stage := Stage(*last)) in allowed and type(solves) is int:
-                self.failed = [other for other in allowed if list(other) in failed]
+            best, solves, paces = json.loads(self._store.get("solver", self._key) or b"")
+            if (stage := Stage(*best)) in allowed and type(solves) is int:
+                self.paces = {Stage(*other): float(pace) for other, pace in paces}
                 self.stage, self.solves = stage, solves
         self._written = self.stage, 0
 
-    def remember(self, stage: Stage, solves: int, failed: Collection[Stage]) -> None:
+    def remember(self, stage: Stage, solves: int, paces: Mapping[Stage, float]) -> None:
         """Only when the stage is new or the solves have grown by a quarter, to spare the disk."""
         if self._store and (stage != self._written[0] or 4 * solves >= 5 * self._written[1]):
             self._store.drop("solver", self._key)  # to replace a file, ext4 waits for the disk
-            self._store.put("solver", self._key, json.dumps([stage, solves, [*failed]]).encode())
-            self._written, self.failed = (stage, solves), [*failed]
+            self._store.put(
+                "solver", self._key, json.dumps([stage, solves, [*paces.items()]]).encode()
+            )
+            self._written, self.paces = (stage, solves), dict(paces)

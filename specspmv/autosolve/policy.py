@@ -10,7 +10,7 @@ Nothing here reads a clock or a matrix, so the same `Outlook` and `Progress` giv
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from specspmv.autosolve.stages import (
     JACOBI_CG,
     PRODUCTS,
     SET_UP,
+    DirectCosts,
     Stage,
     StageCosts,
 )
@@ -32,6 +33,8 @@ DIGIT_ITERATIONS = 1.1
 FACTORS_SHARE, FACTORS_POWER = 0.5, 0.9
 CYCLES_PER_DIGIT = 2.0  # of multigrid
 PLATEAU = 3.0  # a residual that has not fallen in k iterations is given this many times k more
+CYCLES_PLATEAU = 30.0  # the same for multigrid, which falls at once where it suits
+RETURN_DOUBT = 3.0  # a stage that was left is believed to be slow for so many times longer
 MARGIN = 1.15  # by which a move must promise to win, since it throws away the Krylov space
 BLOCK_ITERATIONS = 1.1  # a block takes so many times those of one column, by waiting for the last
 
@@ -47,9 +50,16 @@ PATIENCE = {"cg": 20_000, "minres": 10_000, "bicgstab": 3000, "gmres": 3000}
 STRENGTH = dict.fromkeys((*SET_UP, "given"), 4.0) | {"none": 1.0, "jacobi": 1.05, "amg": 9.0}
 DIVERGED_DIGITS = 6.0  # lost since the stage's best
 
-# The time of so many products is spent before a direct solve is priced: by a bound, and exactly.
-BEFORE_BOUND, BEFORE_ORDERING = 1500, 4500
-MINRES_WAIT = 0.4  # of that price: once slow on an indefinite matrix, minres seldom speeds up
+# Whatever its forecast, a stage is left once it has taken so many times what another would in all.
+REGRET = 2.0
+DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
+# An analysis that the guess advises against is still made once it has been spent so many times.
+BEFORE_ANALYSIS = 4.0
+
+# About the iterations that factors in single precision take as a preconditioner, and the least
+# that those of an earlier matrix do.
+SINGLE_ITERATIONS, STALE_ITERATIONS = 10, 4
+FIRST_TRIAL, TRIAL_GROWTH = 32, 4  # updates, after which a sequence tries to do without factors
 
 
 class Outlook(NamedTuple):
@@ -58,7 +68,9 @@ class Outlook(NamedTuple):
     `eigenvalue` is the survey's guess at the least of the scaled matrix, and `further` solves are
     expected after this one. `digit_iterations` is what the stage took for a digit when it last ran
     on the matrix that it was set up for, or else zero. Earlier stages of this solve have `spent`
-    so many seconds.
+    so many seconds, and this one has had `earlier` iterations among them. `paces` has the
+    iterations for a digit of the stages that have run. A share of the solves, `renewals`,
+    has new values. A preconditioner that `is_named` by the user is not left on a forecast alone.
     """
 
     costs: StageCosts
@@ -66,6 +78,10 @@ class Outlook(NamedTuple):
     further: float = 0.0
     digit_iterations: float = 0.0
     spent: float = 0.0
+    earlier: int = 0
+    paces: Mapping[Stage, float] = {}
+    renewals: float = 0.0
+    is_named: bool = False
 
 
 class Progress(NamedTuple):
@@ -87,36 +103,27 @@ def next_review(iterations: int) -> int:
 
 
 def review(
-    stage: Stage, history: Sequence[Progress], untried: Collection[Stage], at: Outlook
+    stage: Stage, history: Sequence[Progress], others: Collection[Stage], at: Outlook
 ) -> Switch | None:
-    """Whether to leave a stage in mid-solve, for one of the `untried` or because it has failed."""
+    """Whether to leave a stage in mid-solve, for one of the `others` or because it has failed."""
     (done, digits), costs = history[-1], at.costs
     if done < FIRST_FORECAST or digits <= 0:
         return None
     if digits > min(progress.digits for progress in history) + DIVERGED_DIGITS:
         return Switch(None, "it diverged")
-    left, each = forecast(stage, history, at), costs.iteration(stage)
-    staying = each * (left + at.further * (done + left))
-    iterating = {
-        other: costs.iteration(other)
-        * (
-            _iterations_of(other, left, digits)
-            + at.further * _iterations_of(other, done + left, history[0].digits)
-        )
-        for other in untried
-        if _is_upgrade(stage, other)
-    }
-    # A direct solve is the last resort, so the iterations so far must have repaid it too.
-    wasted = at.spent + each * done * (1 + at.further)
-    wasted /= MINRES_WAIT if stage.method == "minres" else 1
-    if DIRECT in untried and not iterating and repays(costs.setup(DIRECT), past=wasted):
-        iterating[DIRECT] = 0.0
-    offers = {}
-    for other, seconds in iterating.items():
-        if repays(price := costs.setup(other), future=staying / MARGIN - seconds):
-            offers[other] = price.seconds - price.kept + seconds
+    left, staying = forecast(stage, history, at), seconds_to_come(stage, history, at)
+    taken, offers = costs.iteration(stage) * done, {}
+    for other in others:
+        if other != DIRECT and not (_is_rival(stage, other, at) and done >= at.earlier):
+            continue
+        rest = _seconds_of(other, left, digits, at)
+        whole = _seconds_of(other, done + left, history[0].digits, at)
+        future, price = staying / MARGIN - rest - at.further * whole, costs.setup(other)
+        past = (taken + at.spent * (other == DIRECT)) / REGRET - whole
+        if repays(price, past=past * (1 + at.further), future=0 if at.is_named else future):
+            offers[other] = price.seconds - price.kept + rest + at.further * whole
     if offers:
-        best = min(offers, key=offers.__getitem__)
+        best = min(offers, key=lambda other: offers[other] * _doubt(other, at))
         solves = f", with {at.further:.0f} more to solve" if at.further >= 1 else ""
         outlook = f"about {left:.0f} iterations remained{solves}"
         return Switch(best, f"{outlook}: {staying:.2g} s against {offers[best]:.2g} s")
@@ -125,15 +132,38 @@ def review(
 
 def after_failure(open_stages: Sequence[Stage], costs: StageCosts) -> Stage | None:
     """The next in order, unless its set-up alone is dearer than a direct solve."""
+    direct = costs.setup(DIRECT).seconds
     for stage in open_stages:
         if stage == DIRECT:
-            return stage if costs.direct < math.inf else None
-        if DIRECT not in open_stages or repays(costs.setup(stage), future=costs.direct):
+            return stage if direct < math.inf else None
+        if DIRECT not in open_stages or repays(costs.setup(stage), future=direct):
             return stage
     return None
 
 
-def forecast(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
+def seconds_to_come(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
+    return at.costs.iteration(stage) * products_to_come(stage, history, at) / PRODUCTS[stage.method]
+
+
+def pace(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
+    """The iterations for a digit, of a stage that is being left."""
+    return forecast(stage, history, at, RETURN_DOUBT) / max(history[-1].digits, 1)
+
+
+def best_start(paces: Mapping[Stage, float], digits: float, solves: int, at: Outlook) -> Stage:
+    """Of the stages that have run, the quickest for so many solves in a later run."""
+    at = at._replace(paces=paces)
+
+    def seconds(stage: Stage) -> float:
+        setup = at.costs.direct.factors if stage == DIRECT else 0.0
+        if stage.preconditioner in SET_UP:
+            setup = at.costs.prices.work(stage.preconditioner)
+        return setup + solves * _seconds_of(stage, 0, digits, at)
+
+    return min(paces, key=seconds)
+
+
+def forecast(stage: Stage, history: Sequence[Progress], at: Outlook, doubt: float = 1) -> float:
     """The iterations that remain, at the rate of the second half of those so far.
 
     A residual often stands still before it falls, so a slow rate says little. It is believed only
@@ -142,14 +172,15 @@ def forecast(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
     """
     (done, digits), first = history[-1], history[0].digits
     earlier = next((p for p in reversed(history) if 2 * p.iterations <= done), history[0])
-    gained, ceiling = earlier.digits - digits, PLATEAU * done
+    plateau = CYCLES_PLATEAU if stage.preconditioner == "amg" else PLATEAU
+    gained, ceiling = earlier.digits - digits, plateau * (done + at.earlier)
     if at.digit_iterations:
         ceiling = max(ceiling, at.digit_iterations * first - done)
     elif stage.preconditioner != "given":
         jacobi = min(DIGIT_ITERATIONS / math.sqrt(at.eigenvalue) * first, at.costs.prices.size.rows)
         ceiling = max(ceiling, _iterations_of(stage, jacobi, first) - done)
     observed = digits * (done - earlier.iterations) / gained if gained > 0 else math.inf
-    return max(min(observed, ceiling), 0.0)
+    return max(min(observed, doubt * ceiling), 0.0)
 
 
 def products_to_come(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
@@ -196,16 +227,36 @@ def repays_block(
     return repays(Price(0.0) if is_set_up else costs.prices.setup("block"), future=saved)
 
 
-def is_worth_bounding(stage: Stage, history: Sequence[Progress], at: Outlook) -> bool:
-    """Whether the stage has run for so long that a direct solve might be cheaper."""
-    spent = history[-1].iterations * at.costs.iteration(stage)
-    return spent > BEFORE_BOUND * at.costs.prices.operation("csr")
+def is_worth_guessing(stage: Stage, history: Sequence[Progress], least: float, at: Outlook) -> bool:
+    """Whether a direct solve, which takes `least` seconds at the least, might be chosen."""
+    to_come = 0 if at.is_named else seconds_to_come(stage, history, at)
+    return max(to_come, _wasted(stage, history, at)) > least
 
 
-def is_worth_ordering(stage: Stage, history: Sequence[Progress], at: Outlook) -> bool:
-    """Whether to look for a lower price than the bound: the stage has run long, and will again."""
-    seconds = min(history[-1].iterations, forecast(stage, history, at)) * at.costs.iteration(stage)
-    return BEFORE_ORDERING * at.costs.prices.operation("csr") < seconds < at.costs.direct
+def is_worth_analysing(stage: Stage, history: Sequence[Progress], at: Outlook) -> bool:
+    """Whether to look for a lower price than the guess, which is far too high for some graphs."""
+    price = Price(at.costs.direct.analysis)
+    return repays(price, past=_wasted(stage, history, at) / BEFORE_ANALYSIS)
+
+
+def iterations_before_factoring(costs: DirectCosts, iteration: float, wasted: float) -> int:
+    """How many a solve may take on inexact factors, which have `wasted` so many seconds so far.
+
+    `iteration` is the seconds of one without its preconditioner.
+    """
+    affordable = int((costs.factors - wasted) / (costs.solve + iteration))
+    return affordable if affordable >= STALE_ITERATIONS else 0
+
+
+def prefers_single(double: DirectCosts, single: DirectCosts, solves: float) -> bool:
+    """Whether factors in single precision, with their iterations, are quicker for these solves."""
+    iterating = SINGLE_ITERATIONS * single.solve * solves
+    return DOUBT * single.factors + iterating < double.factors + double.solve * solves
+
+
+def is_trial_due(updates: int) -> bool:
+    """Whether a sequence of direct solves is to see if iterating has become quicker."""
+    return updates >= FIRST_TRIAL and math.log(updates / FIRST_TRIAL, TRIAL_GROWTH).is_integer()
 
 
 def is_stuck(stage: Stage, history: Sequence[Progress]) -> bool:
@@ -214,11 +265,31 @@ def is_stuck(stage: Stage, history: Sequence[Progress]) -> bool:
     return is_due and _recent_gain(history) < STALLED_DIGITS
 
 
-def _is_upgrade(stage: Stage, other: Stage) -> bool:
-    method = "gmres" if stage.method == "minres" else stage.method
-    return (
-        other.method == method and STRENGTH[other.preconditioner] > STRENGTH[stage.preconditioner]
-    )
+def _wasted(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
+    return (at.spent + history[-1].iterations * at.costs.iteration(stage)) * (1 + at.further)
+
+
+def _is_rival(stage: Stage, other: Stage, at: Outlook) -> bool:
+    """One that has run, or else a stronger preconditioner for the same method."""
+    if other in at.paces:
+        return at.paces[other] < math.inf
+    methods = (stage.method, "gmres") if stage.method == "minres" else (stage.method,)
+    is_stronger = STRENGTH[other.preconditioner] > STRENGTH[stage.preconditioner]
+    return other.method in methods and is_stronger
+
+
+def _doubt(stage: Stage, at: Outlook) -> float:
+    return 1.0 if stage == DIRECT or stage in at.paces else DOUBT
+
+
+def _seconds_of(stage: Stage, jacobi: float, digits: float, at: Outlook) -> float:
+    """Of one solve, without the first set-up."""
+    if stage == DIRECT:
+        _, factors, solve = at.costs.direct
+        return solve + (at.renewals and at.renewals * factors)
+    known = at.paces.get(stage)
+    iterations = _iterations_of(stage, jacobi, digits) if known is None else known * digits
+    return iterations * at.costs.iteration(stage)
 
 
 def _iterations_of(stage: Stage, jacobi: float, digits: float) -> float:

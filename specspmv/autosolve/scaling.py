@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from specspmv.autosolve.factors import structural_rank
 from specspmv.autosolve.survey import MatrixSurvey
+from specspmv.direct.matching import matching
 from specspmv.frozen import frozen
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.context import Context
 from specspmv.tuned.orientation import with_data
 
 EVEN = 30.0  # rows whose sizes are within this factor cannot hide much of each other's residual
@@ -70,7 +71,7 @@ UNSCALED = Scaling(np.ones(1), np.ones(1))  # that of an even matrix
 
 
 def scaling_for(
-    matrix: sp.csr_array, found: MatrixSurvey, may_apply: bool, last: Scaling
+    context: Context, matrix: sp.csr_array, found: MatrixSurvey, may_apply: bool, last: Scaling
 ) -> Scaling:
     """The `last` matrix's factors are kept for as long as they serve."""
     if found.spread <= EVEN:
@@ -94,7 +95,7 @@ def scaling_for(
         return UNSCALED if is_even else Scaling(_inverse(by_rows), np.ones(len(by_rows)))
     if last is not UNSCALED and _serves(last, sizes, is_hermitian):
         return Scaling(last.rows, last.columns, may_apply, _doubt(sizes))
-    return Scaling(*_equilibrated(sizes, is_hermitian), may_apply, _doubt(sizes))
+    return Scaling(*_equilibrated(context, sizes, is_hermitian), may_apply, _doubt(sizes))
 
 
 def _is_extreme_definite(matrix: sp.csr_array, diagonal: Array, found: MatrixSurvey) -> bool:
@@ -112,11 +113,11 @@ def _serves(last: Scaling, sizes: sp.csr_array, is_hermitian: bool) -> bool:
     return max(map(_spread, _maxima(last.of(sizes)))) <= EXTREME
 
 
-def _equilibrated(sizes: sp.csr_array, is_hermitian: bool) -> tuple[Array, Array]:
+def _equilibrated(context: Context, sizes: sp.csr_array, is_hermitian: bool) -> tuple[Array, Array]:
     """By rows first, so that columns which are even already keep their units."""
     rows = columns = np.ones(sizes.shape[0])
     # Sums that no scaling can make equal would drive the factors apart without end.
-    has_rank = sizes.diagonal().all() or structural_rank(sizes > 0) == len(rows)
+    has_rank = sizes.diagonal().all() or _has_matching(context, sizes)
     for _ in range(0 if has_rank and not is_hermitian else MAXIMUM_SWEEPS):
         by_rows, by_columns = _maxima(Scaling(rows, columns).of(sizes))
         rows, columns = rows * _inverse(by_rows**0.5), columns * _inverse(by_columns**0.5)
@@ -131,6 +132,14 @@ def _equilibrated(sizes: sp.csr_array, is_hermitian: bool) -> tuple[Array, Array
         if max(sums.max(), 1 / sums.min()) <= BALANCED:
             break
     return _power_of_two(rows), _power_of_two(rows if is_hermitian else columns)
+
+
+def _has_matching(context: Context, sizes: sp.csr_array) -> bool:
+    try:
+        matching(context, sizes)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _doubt(sizes: sp.csr_array) -> float:

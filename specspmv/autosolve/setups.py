@@ -43,36 +43,48 @@ class SetUps:
 
     def __init__(self, A: SystemMatrix, journal: Journal, given: Any, modes: Array | None) -> None:
         self._A, self._journal, self._given, self._modes = A, journal, given, modes
-        self.single, self.factorings = SinglePrecision(A), Factorings(A, "general")
+        self.single, self.factorings = SinglePrecision(A), Factorings(A)
         self._made: dict[Stage, Iteration | DirectSolve] = {}
         self._ages: dict[str, Staleness] = {}
+        self.solves = 1.0  # that are expected of the matrix
 
     def __getitem__(self, stage: Stage) -> Iteration | DirectSolve:
         if stage not in self._made:
             if stage == DIRECT:
-                with self._journal.timing("set-up of SuperLU"):
-                    self._made[stage] = DirectSolve(self._A, self.factorings)
+                self._made[stage] = DirectSolve(
+                    self._A, self.factorings, self._journal, self.solves
+                )
             else:
                 M, single = self._preconditioner(stage), self.single if stage == JACOBI_CG else None
                 self._made[stage] = Iteration(self._A, stage.method, M, single)
         return self._made[stage]
+
+    @property
+    def made(self) -> list[str]:
+        return [stage.preconditioner for stage in self._made]
+
+    def held(self, stage: Stage) -> Iteration | DirectSolve | None:
+        """What has been set up for the stage, if anything."""
+        return self._made.get(stage)
 
     def staleness(self, stage: Stage) -> Staleness:
         return self._ages.setdefault(stage.preconditioner, Staleness())
 
     def describe(self, stage: Stage) -> str:
         """The stage's preconditioner or factors, if there are any that can tell of themselves."""
-        runner = self._made.get(stage)
+        runner = self.held(stage)
         held = runner.M if isinstance(runner, Iteration) else runner
         return "" if isinstance(held, np.ndarray | None) else repr(held)
 
     def keep_only(self, stage: Stage) -> None:
         self._made = {stage: self._made[stage]} if stage in self._made else {}
         self._ages = {stage.preconditioner: self.staleness(stage)}
+        if stage != DIRECT:
+            self.factorings.release()
 
     def follow(self, survey: MatrixSurvey, stage: Stage) -> None:
         """A has new values, with this survey. The stage's set-up is kept if it has one."""
-        self.factorings = Factorings(self._A, survey.kind, self.factorings)
+        self.factorings.follow()
         self.single.follow(survey)
         self._reciprocals, runner = survey.reciprocals, self._made.get(stage)
         M = runner.M if isinstance(runner, Iteration) and stage.preconditioner in SET_UP else None
@@ -81,6 +93,12 @@ class SetUps:
             self.staleness(stage).is_stale = True
         else:
             self._made, self._ages = {}, {}
+
+    def follow_values(self) -> None:
+        """A has new values in the same pattern, and the direct stage goes on without a survey."""
+        self.factorings.follow(is_alike=True)
+        if isinstance(runner := self._made.get(DIRECT), DirectSolve):
+            runner.follow()
 
     def refresh(self, stage: Stage) -> None:
         """If the new matrix is refused, so is the set-up that the stage's next use tries."""

@@ -6,24 +6,29 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator
 
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.symmetry import is_symmetric
 from specspmv.autosolve import blocks, stages
+from specspmv.autosolve.adjoint import OrientedSolver, inverse_operator, shared_preconditioner
 from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.diagnosis import ROUNDING
 from specspmv.autosolve.guesses import EarlierSolutions
 from specspmv.autosolve.journal import CachedChoice, Journal
+from specspmv.autosolve.policy import is_trial_due
 from specspmv.autosolve.refinement import Refinement
 from specspmv.autosolve.scaling import UNSCALED, scaling_for
 from specspmv.autosolve.setups import SetUps
 from specspmv.autosolve.staged import StagedSolve
-from specspmv.autosolve.stages import DIRECT, PRECONDITIONERS, Stage
+from specspmv.autosolve.stages import DIRECT, NAMED_METHODS, Stage
 from specspmv.autosolve.survey import MatrixSurvey, survey
 from specspmv.matrix.validate import nonzero_diagonal
 from specspmv.operator.operands import flat
@@ -36,6 +41,8 @@ from specspmv.runtime.forks import watch_forks
 from specspmv.solvers import arguments
 from specspmv.solvers.driver import Answer, Column
 from specspmv.solvers.restarts import NOT_FINITE
+from specspmv.tuned.orientation import ADJOINT, TRANSPOSE
+from specspmv.tuning.progress import is_shown, live_progress
 
 SINGLE_RTOL = 1e-6  # a tighter goal takes double precision
 REACHABLE = 3  # times a residual that is all rounding, since the next solve's may be larger
@@ -61,16 +68,24 @@ class SolveResult:
         return self.info == 0
 
 
+class Adjoint(NamedTuple):
+    """The solver of the adjoint, and the set-up and the matrix that it was made for."""
+
+    solver: Solver | None = None
+    runner: object = None
+    matrix: object = None
+
+
 class Solver:
     """Solves `A x = b`, choosing its method and preconditioner as it goes.
 
     A: a square matrix, or a tuned operator. It is copied.
-    method: "auto", or "cg", "minres", "bicgstab" or "gmres" to use no other.
+    method: "auto", or "cg", "minres", "bicgstab", "gmres" or "direct" to use no other.
     M: "auto", or any preconditioner that `specspmv.solvers` take, or None for none.
     rtol, atol: the goal is `norm(b - A @ x) <= max(rtol * norm(b), atol)`.
     maxiter: the most iterations for one right-hand side, of all methods together.
     near_nullspace: for multigrid, as in `specspmv.preconditioners.amg`.
-    threads, cache: as for `tune`.
+    threads, cache, progress: as for `tune`.
 
     >>> solver = specspmv.Solver(specspmv.gallery.poisson(30, 30))
     >>> result = solver.solve(np.ones(900))
@@ -90,10 +105,13 @@ class Solver:
         near_nullspace: Any = None,
         threads: int | None = None,
         cache: inputs.CacheChoice = True,
+        progress: bool | None = None,
     ) -> None:
-        if not isinstance(method, str) or method not in ("auto", *PRECONDITIONERS):
-            names = ", ".join(f'"{name}"' for name in PRECONDITIONERS)
+        if not isinstance(method, str) or method not in ("auto", *NAMED_METHODS):
+            names = ", ".join(f'"{name}"' for name in NAMED_METHODS)
             raise ValueError(f'method must be "auto" or one of {names}, not {method!r}')
+        if method == "direct" and not (M is None or (isinstance(M, str) and M == "auto")):
+            raise ValueError('method="direct" takes no M')
         self._rtol, self._atol = (
             arguments.tolerance(rtol, "rtol"),
             arguments.tolerance(atol, "atol"),
@@ -102,11 +120,12 @@ class Solver:
             None if maxiter is None else min(check_count("maxiter", maxiter, 0), arguments.NO_LIMIT)
         )
         self._method, self._journal, self._lock = method, Journal(), threading.RLock()
+        self._progress, self._adjoint = progress, Adjoint()
         watch_forks(self)
         with self._journal.timing("set-up"):
             context = inputs.context_for(A, threads, cache)
             A, matrix, self._unrounded = self._taken(A)
-            self._shape = rows, _ = matrix.shape
+            self._matrix, self._shape, rows = matrix, matrix.shape, matrix.shape[0]
             self._modes = None if near_nullspace is None else checked_modes(near_nullspace, rows)
             self._name, self._M = _preconditioner(M, matrix)
             self._scaling = UNSCALED
@@ -121,12 +140,19 @@ class Solver:
                     self._staged.setups[self._staged.allowed[0]]
 
     def solve(
-        self, b: Any, x0: Any = None, *, callback: Callable[[Array], object] | None = None
+        self,
+        b: Any,
+        x0: Any = None,
+        *,
+        callback: Callable[[Array], object] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
     ) -> SolveResult:
         """Solve for one vector, or for each column of a 2-D array.
 
         x0: a first guess, shaped like `b`. Earlier solutions are used to improve on it.
         callback: called after each iteration, with the iterate of the column being solved.
+        rtol, atol: the goal of this solve only.
 
         The result has `x`, `info` (as for `specspmv.solvers`), `converged`, `iterations`, and the
         true relative `residual`. A solve that misses its goal also gives a RuntimeWarning.
@@ -140,9 +166,16 @@ class Solver:
         x0 = None if x0 is None else _columns(x0, "x0", self._shape)
         if x0 is not None and x0.size != b.size:
             raise ValueError(f"x0 must have the shape of b, {b.shape}, not {x0.shape}")
-        with self._lock:
+        rtol = self._rtol if rtol is None else arguments.tolerance(rtol, "rtol")
+        atol = self._atol if atol is None else arguments.tolerance(atol, "atol")
+        bar = (
+            live_progress(self._progress, self._status)
+            if is_shown(self._progress)
+            else nullcontext()
+        )
+        with self._lock, bar:
             dtype = arguments.element_type(self._A.matrix, b, self._M, x0)
-            if self._rtol < SINGLE_RTOL:
+            if rtol < SINGLE_RTOL:
                 dtype = np.promote_types(dtype, np.float64)
             if self._unrounded is not None and dtype.char in "dD":
                 self.update(self._unrounded)
@@ -151,7 +184,7 @@ class Solver:
             scaling = self._scaling
             watch = None if callback is None else lambda y: callback(scaling.solution(y))
             given = scaling.right_side(b, dtype), None if x0 is None else scaling.unknowns(x0)
-            answers = self._solve_all(*given, dtype, watch) if b.size else []
+            answers = self._solve_all(*given, dtype, (rtol, atol), watch) if b.size else []
             failure = self._journal.failure
         x = (
             answers[0].x
@@ -190,16 +223,54 @@ class Solver:
             A, matrix, unrounded = self._taken(A, self._shape)
             if self._name == "jacobi":
                 nonzero_diagonal(matrix, 'M="jacobi"')
-            self._unrounded = unrounded
+            is_alike, self._matrix = inputs.is_like(matrix, self._matrix), matrix
+            self._unrounded, self._journal.updates = unrounded, self._journal.updates + 1
             if self._shape[0]:
-                last, stage, kind = self._scaling, self._staged.stage, self._staged.survey.kind
-                A, matrix, found = self._scaled(A, matrix, self._A.context)
-                self._A.update(A, matrix)
-                if not self._scaling.has_units_of(last):
-                    self._staged, self._earlier = self._new_staged_solve(), None
-                self._begin(found, stage, kind)
-            if self._earlier:
-                self._earlier.follow_update()
+                self._follow(A, matrix, is_alike)
+
+    @property
+    def T(self) -> Solver:
+        """A solver for the transpose. It shares this one's factors or preconditioner, and updates.
+
+        >>> specspmv.Solver([[2, 0], [1, 4]]).T.solve([4, 8]).x.round(6)
+        array([1., 2.])
+        """
+        return cast(Solver, OrientedSolver(self, self._for_adjoint, TRANSPOSE))
+
+    @property
+    def H(self) -> Solver:
+        """The same for the conjugate transpose.
+
+        >>> specspmv.Solver([[2, 0], [1j, 4]]).H.solve([2, 8]).x.round(6)
+        array([1.+1.j, 2.+0.j])
+        """
+        return cast(Solver, OrientedSolver(self, self._for_adjoint, ADJOINT))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the matrix.
+
+        >>> specspmv.Solver([[4, 1], [1, 3]]).shape
+        (2, 2)
+        """
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the matrix.
+
+        >>> specspmv.Solver([[4, 1], [1, 3]]).dtype
+        dtype('float64')
+        """
+        return self._matrix.dtype
+
+    def aslinearoperator(self) -> LinearOperator:
+        """The inverse, as an operator whose products are solves: for `OPinv`, or a nested solve.
+
+        >>> (specspmv.Solver([[4, 1], [1, 3]]).aslinearoperator() @ [5, 4]).round(6)
+        array([1., 1.])
+        """
+        return inverse_operator(self)
 
     def explain(self) -> str:
         """A text on what was chosen and why, and where the time went.
@@ -233,7 +304,9 @@ class Solver:
     ) -> tuple[Any, sp.csr_array, MatrixSurvey]:
         """What to work on in place of the user's A and its `matrix`, with its survey."""
         found = survey(Problem(matrix, context, generic=True))
-        self._scaling = scaling = scaling_for(matrix, found, self._name != "given", self._scaling)
+        self._scaling = scaling = scaling_for(
+            context, matrix, found, self._name != "given", self._scaling
+        )
         if not scaling.is_applied:
             return A, matrix, found
         matrix = scaling.of(matrix)
@@ -243,31 +316,90 @@ class Solver:
         modes = None if self._modes is None else self._scaling.unknowns(self._modes)
         return StagedSolve(self._A, SetUps(self._A, self._journal, self._M, modes), self._journal)
 
+    def _follow(self, A: Any, matrix: sp.csr_array, is_alike: bool) -> None:
+        """A sequence of direct solves needs no survey, but now and then tries to iterate again."""
+        staged, last = self._staged, self._scaling
+        is_direct = staged.stage == DIRECT and is_alike
+        is_trial = is_direct and len(staged.allowed) > 1 and is_trial_due(self._journal.updates)
+        if is_direct and not is_trial:
+            self._A.update(*[last.of(matrix)] * 2 if last.is_applied else (A, matrix))
+            staged.setups.follow_values()
+        else:
+            A, matrix, found = self._scaled(A, matrix, self._A.context)
+            self._A.update(A, matrix)
+            stage, kind = staged.allowed[0] if is_trial else staged.stage, staged.survey.kind
+            if not self._scaling.has_units_of(last):
+                self._staged, self._earlier = self._new_staged_solve(), None
+            self._begin(found, stage, kind)
+        if self._earlier:
+            self._earlier.follow_update()
+
     def _begin(
         self, found: MatrixSurvey, stage: Stage | None = None, kind: str | None = None
     ) -> None:
         """A matrix of the same `kind` as the last goes on with its `stage`."""
-        matrix = self._A.matrix
         allowed = stages.allowed(found.kind, self._method, self._name)
         self._is_cached_matrix = found.kind != kind or stage not in allowed or stage == DIRECT
         if self._is_cached_matrix:
             settings = self._rtol, self._atol, self._modes is None
-            self._cached = CachedChoice(matrix, found, self._A.context, allowed, settings)
+            self._cached = CachedChoice(self._A.matrix, found, self._A.context, allowed, settings)
             if stage := self._cached.stage:
                 self._journal.note(f"started on {stage}, as the cache has it for this pattern")
-        self._staged.begin(found, allowed, stage or allowed[0], self._cached.failed)
+        paces = {other: pace for other, pace in self._cached.paces.items() if other in allowed}
+        self._staged.begin(found, allowed, stage or allowed[0], paces)
+
+    def _for_adjoint(self) -> Solver:
+        with self._lock:
+            matrix, staged = self._matrix, self._staged
+            if not matrix.nnz or is_symmetric(Problem(matrix, self._A.context), conjugate=True):
+                return self
+            if staged.stage == DIRECT:
+                with suppress(ValueError):
+                    staged.setups[DIRECT]
+            runner, known = staged.setups.held(staged.stage), self._adjoint
+            if known.solver and known.runner is runner and known.matrix is matrix:
+                return known.solver
+            M = shared_preconditioner(runner, staged.survey.kind != "general", self._scaling)
+            method = "gmres" if M is not None and staged.stage == DIRECT else self._method
+            if M is None:
+                M = {"none": None, "given": "auto"}.get(self._name, self._name)
+            context, goal = self._A.context, {"rtol": self._rtol, "atol": self._atol}
+            solver = Solver(
+                ADJOINT.of(
+                    matrix if self._unrounded is None else inputs.entries(self._unrounded, "Solver")
+                ),
+                method=method,
+                M=M,
+                **goal,
+                maxiter=self._maxiter,
+                near_nullspace=self._modes,
+                threads=context.threads,
+                cache=context.store.folder if context.store else False,
+                progress=self._progress,
+            )
+            self._adjoint = Adjoint(solver, runner, matrix)
+            return solver
+
+    def _status(self) -> tuple[str, float]:
+        activity, residual, share = self._staged.status
+        return f"{activity}: residual {residual:.1e}", share
 
     def _solve_all(
-        self, b: Array, x0: Array | None, dtype: np.dtype[Any], callback: Any
+        self,
+        b: Array,
+        x0: Array | None,
+        dtype: np.dtype[Any],
+        tolerances: tuple[float, float],
+        callback: Any,
     ) -> list[Answer]:
         """Once a column has settled the stage, the others go in blocks, and are then checked."""
         B = b.reshape(len(b), -1)
         X0, count = None if x0 is None else x0.reshape(B.shape), B.shape[1]
         answers: list[Answer] = []
         starts: Iterator[Start] = iter(())
-        staged, tolerances, longest = self._staged, (self._rtol, self._atol), 0
-        for_blocks = (self._rtol, 0.0) if self._scaling.is_applied else tolerances
-        staged.independence = independence(B, self._rtol) if count > 2 else 1.0
+        staged, rtol, longest = self._staged, tolerances[0], 0
+        for_blocks = (rtol, 0.0) if self._scaling.is_applied else tolerances
+        staged.independence = independence(B, rtol) if count > 2 else 1.0
         for j in range(count):
             if (start := next(starts, None)) is None and longest and not callback:
                 limit = min(blocks.PATIENCE * longest, self._maxiter or arguments.NO_LIMIT)
@@ -296,7 +428,7 @@ class Solver:
         staged.further = max(waiting, journal.solves, self._cached.solves - journal.solves - 1)
         staged.waiting = 0 if column.callback else waiting
         x0, done = start or (x0, 0)
-        if earlier := None if done else self._earlier_like(b):
+        if earlier := None if done or staged.stage == DIRECT else self._earlier_like(b):
             with journal.timing("guesses from earlier solutions"):
                 x0 = earlier.guess(self._A.operator, b, x0)
         maxiter = None if self._maxiter is None else self._maxiter - done
@@ -311,8 +443,8 @@ class Solver:
             with journal.timing("guesses from earlier solutions"):
                 earlier.add(answer.x, x0)
         if answer.info == 0 and staged.spent > WORTH_CACHING:
-            failed = staged.avoided if self._is_cached_matrix else self._cached.failed
-            self._cached.remember(staged.stage, journal.solves, failed)
+            paces = staged.paces if self._is_cached_matrix else self._cached.paces
+            self._cached.remember(staged.best_start(journal.solves), journal.solves, paces)
         return answer._replace(iterations=done + answer.iterations)
 
     def _earlier_like(self, b: Array) -> EarlierSolutions:

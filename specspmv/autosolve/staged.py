@@ -9,9 +9,11 @@ The stage that succeeds is where the next solve starts. `policy` makes the choic
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -53,31 +55,41 @@ class Attempt:
     switch: Switch | None = None
 
 
+class Status(NamedTuple):
+    """What a solve is doing, about its relative residual, and its share of the digits."""
+
+    activity: str
+    residual: float
+    share: float
+
+
 class StagedSolve:
     """Solves for one column after another. The next starts on `stage`, one of those `allowed`.
 
     The caller says what is to come: `further` solves after the next, of which the `waiting` could
     go in blocks, and in turn would take the share `independence` of their iterations.
     The last solve took `iterations` on its stage, and `is_at_rounding` if only that kept it from
-    its goal. `spent` is the estimated seconds of all iterations so far.
+    its goal. `spent` is the estimated seconds of all work so far, and `paces` has the iterations
+    for a digit of each stage that has run: infinity if it failed. `status` is for a progress bar.
     """
 
     def __init__(self, A: SystemMatrix, setups: SetUps, journal: Journal) -> None:
         self.A, self.setups, self.journal = A, setups, journal
         self.further, self.waiting, self.independence = 0.0, 0, 1.0
-        self.iterations, self.spent = 0, 0.0
+        self.iterations, self.spent, self._digits = 0, 0.0, 1.0
+        self.status = Status("", math.nan, 0.0)
 
     def begin(
         self,
         survey: MatrixSurvey,
         allowed: list[Stage],
         stage: Stage,
-        avoided: Iterable[Stage] = (),
+        paces: Mapping[Stage, float],
     ) -> None:
-        """For a new matrix. The `avoided` have failed before, so only a failure leads to them."""
+        """For a new matrix. Only a failure leads to a stage that has failed before."""
         self.survey, self.allowed, self.stage = survey, allowed, stage
         self.setups.follow(survey, stage)
-        self.avoided = set(avoided)
+        self.paces = dict(paces)
         self._too_large: set[Stage] = set()  # for the memory, which may be free another time
         self._unsuited: set[Stage] = set()
         may_seek = survey.kind == "general" and Stage("gmres", "jacobi") in allowed
@@ -89,8 +101,9 @@ class StagedSolve:
         """The first answer that meets the goal, or else the best. `b` is finite, and not zero."""
         self._failed = set(self._unsuited)
         self._may_mix, self._spent_before = mixed.takes(column), self.spent
-        self._left: set[Stage] = set()  # for being slow
-        self.is_at_rounding = False
+        self._left: Counter[Stage] = Counter()  # for being slow, after so many iterations
+        self.setups.solves = 1 + self.further * (1 - self._renewals)
+        self.is_at_rounding, self.status = False, Status(str(self.stage), 1.0, 0.0)
         self._finding = ""  # why the direct solve has failed
         best, iterations = Answer(np.zeros_like(column.b), 0, 1, math.inf), 0
         reached = 1.0  # the residual that a new start must beat
@@ -103,7 +116,9 @@ class StagedSolve:
             if answer.info == 0:
                 # Where every stage fails, the fault may be b's. Here it was the other stages'.
                 best, self.stage, self._unsuited = answer, stage, self._failed
-                self.avoided = (self.avoided | self._failed) - self._too_large - {stage}
+                self.paces |= dict.fromkeys(self._failed - self._too_large, math.inf)
+                if self.paces.get(stage, math.inf) == math.inf:
+                    self.paces[stage] = answer.iterations / self._digits
                 self.iterations = answer.iterations or self.iterations
                 break
             if answer.residual <= best.residual:
@@ -136,10 +151,17 @@ class StagedSolve:
         self.setups.keep_only(self.stage)
         return best._replace(iterations=iterations)
 
+    def best_start(self, solves: int) -> Stage:
+        """Where a later run should start: on this stage, or on factors that are now analysed."""
+        paces = {self.stage: self.paces[self.stage]}
+        if self.setups.factorings.is_exact and DIRECT not in self.paces:
+            paces[DIRECT] = 0.0
+        return policy.best_start(paces, self._digits, solves, self._outlook(self.stage))
+
     def block_columns(self, stage: Stage, iterations: float, waiting: int) -> int:
         """How many of the columns to take at once, if one alone takes so many iterations."""
         if isinstance(runner := self.setups[stage], DirectSolve):
-            return waiting
+            return waiting if runner.is_exact else 0
         columns = iterations, self.independence, waiting, runner.has_taken_blocks
         if runner.takes_blocks and policy.repays_block(stage, *columns, self._outlook(stage)):
             vectors = BLOCK_COLUMNS * (BLOCK_WORKSPACE + RESTART * (stage.method == "gmres"))
@@ -156,6 +178,7 @@ class StagedSolve:
             return Answer(np.zeros_like(column.b), 0, 1, 1.0)
         with self.journal.timing(str(stage)):
             if isinstance(runner := self.setups[stage], DirectSolve):
+                self._announce(str(stage))
                 answer = runner.run(column, x0, max(maxiter, 1))
                 if answer.info and runner.finding:
                     attempt.switch, self._finding = Switch(None, runner.finding), runner.finding
@@ -168,6 +191,10 @@ class StagedSolve:
     def _refusal(self, stage: Stage) -> str:
         """Set the stage up, or say why that cannot be done and rule out all like it."""
         try:
+            if self.setups.held(stage) is None:
+                self._announce(f"setting up {stage}")
+                price = self._outlook(stage).costs.setup(stage).seconds
+                self.spent += price if price < math.inf else 0
             self.setups[stage]
         except (ValueError, MemoryError) as error:
             alike = {
@@ -189,7 +216,7 @@ class StagedSolve:
             if following is None:
                 following = self._after_failure(stage, reason)
             else:
-                self._left.add(stage)
+                self._left[stage] += iterations
             ending = f"moved to {following}" if following else "nothing is left to try"
             if following is None and self._finding not in reason:
                 ending += f", and {self._finding}"
@@ -201,13 +228,13 @@ class StagedSolve:
         if reason == OUT_OF_RANGE:
             return None
         if stage == DIRECT:  # only a stage that was left for being slow may yet succeed
-            self._failed |= set(self.allowed) - self._left
+            self._failed |= set(self.allowed) - set(self._left)
         elif reason == INDEFINITE and stage.preconditioner in ("none", "jacobi"):
             self._failed |= {other for other in self.allowed if other.method == stage.method}
         open_stages = [other for other in self.allowed if other not in self._failed]
         if DIRECT in open_stages:
             self._price_direct(exactly=open_stages == [DIRECT])
-            if self.setups.factorings.price == math.inf:
+            if self._outlook(stage).costs.direct.factors == math.inf:
                 self._finding = UNFIT
         return policy.after_failure(open_stages, self._outlook(stage).costs)
 
@@ -218,6 +245,10 @@ class StagedSolve:
         stage, history = attempt.stage, attempt.history
         digits = math.log10(distance) if distance > 0 else 0.0
         history.append(Progress(done, min(digits, MOST_DIGITS)))
+        goal = max(attempt.column.rtol, diagnosis.EPS)
+        self.status = Status(
+            str(stage), distance * goal, max(1 + digits / math.log10(min(goal, 0.1)), 0)
+        )
         switch = self._switch(stage, history, is_definite)
         if done >= FIRST_DIAGNOSIS or switch:
             reason = diagnosis.obstacle(self.A, self.survey, attempt.column, x, distance)
@@ -230,6 +261,8 @@ class StagedSolve:
             self.journal.note(f"passed over {switch.stage}: {refusal}")
         elif switch:
             attempt.switch = switch
+            if switch.stage not in (None, stage):
+                self.paces[stage] = policy.pace(stage, history, self._outlook(stage))
             return None
         if done >= policy.FIRST_FORECAST or self.setups.staleness(stage).digit_iterations:
             with self.journal.timing("kernels"):
@@ -248,7 +281,7 @@ class StagedSolve:
         with self.journal.timing("a null vector of the adjoint"):
             A, journal = SystemMatrix(adjoint, adjoint, self.A.context), Journal()
             other = StagedSolve(A, SetUps(A, journal, None, None), journal)
-            other.begin(survey(A.tuned.problem), self.allowed, self._running)
+            other.begin(survey(A.tuned.problem), self.allowed, self._running, {})
             other._left_null = None
             return other.solve(Column(b, diagnosis.NULL_RTOL, 0.0), None, None).x
 
@@ -281,10 +314,6 @@ class StagedSolve:
 
     def _switch(self, stage: Stage, history: list[Progress], is_definite: bool) -> Switch | None:
         others = [other for other in self.allowed if other != stage and other not in self._failed]
-        if DIRECT in others and policy.is_worth_bounding(stage, history, self._outlook(stage)):
-            self._price_direct(exactly=False)
-            if policy.is_worth_ordering(stage, history, self._outlook(stage)):
-                self._price_direct(exactly=True)
         at, age = self._outlook(stage), self.setups.staleness(stage)
         if age.is_stale and policy.repays_refresh(stage, history, age.wasted, at):
             return Switch(stage, "the preconditioner of an earlier matrix had become dear")
@@ -292,8 +321,21 @@ class StagedSolve:
             return Switch(None, INDEFINITE)
         if not others and not age.is_stale and DIRECT not in self.allowed:  # the user's method
             return None
-        untried = [other for other in others if other not in self._left | self.avoided]
-        return policy.review(stage, history, untried, at)
+        if history[-1].iterations < policy.FIRST_FORECAST:
+            return None
+        if DIRECT not in others or self.paces.get(DIRECT) == math.inf:
+            return policy.review(stage, history, [other for other in others if other != DIRECT], at)
+        factorings = self.setups.factorings
+        if not factorings.is_priced:
+            if not policy.is_worth_guessing(stage, history, factorings.least(), at):
+                return policy.review(stage, history, others, at)
+            self._price_direct(exactly=False)
+        switch = policy.review(stage, history, others, at := self._outlook(stage))
+        is_chosen = switch and switch.stage == DIRECT
+        if factorings.is_exact or not (is_chosen or policy.is_worth_analysing(stage, history, at)):
+            return switch
+        self._price_direct(exactly=True)
+        return policy.review(stage, history, others, self._outlook(stage))
 
     def _book(self, attempt: Attempt, answer: Answer) -> None:
         """Count the time, and what a preconditioner loses as it ages."""
@@ -303,24 +345,40 @@ class StagedSolve:
             if (age := self.setups.staleness(attempt.stage)).is_stale:
                 age.wasted += each * max(answer.iterations - age.digit_iterations * digits, 0)
             else:
-                age.digit_iterations = answer.iterations / digits
+                age.digit_iterations = self.paces[attempt.stage] = answer.iterations / digits
+            self._digits = digits
+
+    @property
+    def _renewals(self) -> float:
+        return min(self.journal.updates / max(self.journal.solves, 1), 1.0)
 
     def _outlook(self, stage: Stage) -> Outlook:
-        single, direct = self.setups.single, self.setups.factorings.price or math.inf
+        setups, single = self.setups, self.setups.single
         in_single = single.share if self._may_mix and single.is_possible else None
-        costs = StageCosts(self.A.prices, self.A.kernels, in_single, direct)
-        digit_iterations = self.setups.staleness(stage).digit_iterations
-        spent = self.spent - self._spent_before
-        return Outlook(costs, self.survey.eigenvalue, self.further, digit_iterations, spent)
+        direct = setups.factorings.costs
+        if direct.factors == math.inf:  # and so they would be in single precision
+            direct = setups.factorings.single
+        return Outlook(
+            StageCosts(self.A.prices, self.A.kernels, in_single, direct, setups.made),
+            self.survey.eigenvalue,
+            self.further,
+            setups.staleness(stage).digit_iterations,
+            self.spent - self._spent_before,
+            self._left[stage],
+            self.paces,
+            self._renewals,
+            len({other.preconditioner for other in self.allowed if other != DIRECT}) == 1,
+        )
+
+    def _announce(self, activity: str) -> None:
+        self.status = self.status._replace(activity=activity)
 
     def _price_direct(self, exactly: bool) -> None:
         factorings = self.setups.factorings
-        before = factorings.price
+        self._announce("pricing a direct solve")
         with self.journal.timing("pricing a direct solve"):
-            factorings.bound()
-            if exactly:
-                factorings.count()
-        if factorings.price == math.inf != before:
+            (factorings.analyse if exactly else factorings.guess)()
+        if factorings.single.factors == math.inf:
             self.journal.note(UNFIT)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from specspmv.adaptive.system_matrix import product_seconds
@@ -20,6 +21,7 @@ PRECONDITIONERS = {
     "bicgstab": ("jacobi", "ilu", "amg"),
     "gmres": ("jacobi", "ilu", "amg"),
 }
+NAMED_METHODS = "cg", "minres", "bicgstab", "gmres", "direct"
 SET_UP = "ichol", "ilu", "ssor", "chebyshev", "amg"  # the preconditioners that take a set-up
 PRODUCTS = {"cg": 1, "minres": 1, "bicgstab": 2, "gmres": 1}  # with A, in an iteration
 BLOCK_COLUMNS = 8
@@ -33,7 +35,7 @@ class Stage(NamedTuple):
 
     def __str__(self) -> str:
         if self.method == "direct":
-            return "direct solve by SuperLU"
+            return "direct solve"
         names = {"none": "no preconditioner", "given": "the given M"}
         return f"{self.method} with {names.get(self.preconditioner, self.preconditioner)}"
 
@@ -43,6 +45,8 @@ DIRECT, JACOBI_CG = Stage("direct", "none"), Stage("cg", "jacobi")
 
 def allowed(kind: str, method: str, M: str) -> list[Stage]:
     """All that the user's arguments allow for this kind of matrix, in the order of trial."""
+    if method == "direct":
+        return [DIRECT]
     found = [
         Stage(name, preconditioner)
         for name in (METHODS[kind] if method == "auto" else (method,))
@@ -51,23 +55,32 @@ def allowed(kind: str, method: str, M: str) -> list[Stage]:
     return [*found, DIRECT] if method == "auto" else found
 
 
+class DirectCosts(NamedTuple):
+    """Seconds, which are infinite for factors that do not fit or have not been priced."""
+
+    analysis: float = 0.0
+    factors: float = math.inf
+    solve: float = math.inf
+
+
 @frozen
 class StageCosts:
     """The price list as it applies to a solve whose matrix is on these `kernels`.
 
     `single` names the share that single precision would leave of cg with Jacobi, if it may be used.
-    A direct solve takes `direct` seconds: infinity if it does not fit, or has not been priced.
+    The preconditioners that are `made` need no set-up.
     """
 
     prices: Prices
     kernels: str = "csr"
     single: str | None = None
-    direct: float = math.inf
+    direct: DirectCosts = DirectCosts()
+    made: Collection[str] = ()
 
     def setup(self, stage: Stage) -> Price:
-        if stage.preconditioner in SET_UP:
+        if stage.preconditioner in SET_UP and stage.preconditioner not in self.made:
             return self.prices.setup(stage.preconditioner)
-        return Price(self.direct if stage == DIRECT else 0.0)
+        return Price(self.direct.analysis + self.direct.factors if stage == DIRECT else 0.0)
 
     def iteration(self, stage: Stage) -> float:
         """In seconds. The list has each method's with Jacobi, on plain CSR."""

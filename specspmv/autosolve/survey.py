@@ -15,6 +15,7 @@ from specspmv.runtime.arrays import Array
 
 CONTRAST_DECADES = 3  # a diagonal that spans so many decades about doubles Jacobi's iterations
 SAMPLED_ROWS = 1000
+WAVES = 1e-4  # rows that usually sum to below minus this, as Helmholtz's do, leave no spectral gap
 
 
 class MatrixSurvey(NamedTuple):
@@ -44,7 +45,9 @@ def survey(problem: Problem) -> MatrixSurvey:
     with np.errstate(all="ignore"):  # a solve reports what is not finite
         reciprocals = np.reciprocal(diagonal, out=diagonal)
         sums *= reciprocals
+        has_waves = np.median(sums[:: max(1, len(sums) // SAMPLED_ROWS)].real) < -WAVES
         eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
+    eigenvalue = min(eigenvalue, 1 / len(sums)) if has_waves else eigenvalue
     spread = largest / least if least else math.inf
     return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread)
 

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.linalg import LinAlgError
 
 from specspmv.analysis.problem import Problem
-from specspmv.analysis.symmetry import symmetry_within
+from specspmv.analysis.symmetry import symmetry as tested_symmetry
 from specspmv.direct import scaling
 from specspmv.direct.factors import Factors, require_indices, require_memory
 from specspmv.direct.pivots import replacement
@@ -24,7 +25,7 @@ from specspmv.direct.replay import Replayed
 from specspmv.direct.scaling import Pivoting, Scales
 from specspmv.direct.superlu import HandedOver
 from specspmv.direct.supernodal import Supernodal
-from specspmv.direct.symbolic import analysis
+from specspmv.direct.symbolic import Symbolic, analysis
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.runtime.forks import watch_forks
@@ -35,7 +36,12 @@ from specspmv.runtime.jit import compile_seconds
 ASYMMETRY = {"d": 1e-11, "f": 1e-6}
 INACCURATE = "the matrix is singular to working precision: no pivots give an accurate solution"
 
-Attempt = tuple[Callable[[], Factors], Scales]
+
+class PivotAttempt(NamedTuple):
+    make: Callable[[], Factors]
+    scales: Scales
+    symbolic: Symbolic | None = None
+    sides: int = 2
 
 
 class DirectSolver:
@@ -54,11 +60,24 @@ class DirectSolver:
         self._lock = threading.Lock()
         self.mark: list[None] = []  # by which those that are pickled together are known again
         watch_forks(self)
-        self.update(matrix, is_alike=False)
+        require_indices(matrix)
+        self._begun: Iterator[PivotAttempt] | None = None
+
+    def analysed(self) -> tuple[Symbolic, int]:
+        """The analysis and the sides of the factors that will be tried first, before they are."""
+        attempts = self._attempts(self.matrix)
+        self._begun = chain([first := next(attempts)], attempts)
+        assert first.symbolic
+        return first.symbolic, first.sides
+
+    def factored(self) -> DirectSolver:
+        """Make the factors now, so that a refusal comes now."""
+        self._factors = self.factors
+        return self
 
     @property
     def factors(self) -> Factors:
-        """An update that failed has overwritten them, and they are then made again."""
+        """They are made on first use, and again after an update that failed."""
         if (found := self._factors) is None:
             with self._lock:
                 found = self._factors = self._factors or self._first_accurate(self.matrix)
@@ -129,7 +148,8 @@ class DirectSolver:
     def _first_accurate(
         self, matrix: sp.csr_array, solves: Callable[[Factors], bool] = bool
     ) -> Factors:
-        for make, scales in self._attempts(matrix):
+        begun, self._begun = self._begun if matrix is self.matrix else None, None
+        for make, scales, *_ in begun or self._attempts(matrix):
             with self._timing("analysis"):
                 factors = make()
             if self._is_accurate(factors, matrix, scales) and solves(factors):
@@ -138,7 +158,7 @@ class DirectSolver:
             self.counts["refused"] += 1
         raise LinAlgError(INACCURATE)
 
-    def _attempts(self, matrix: sp.csr_array) -> Iterator[Attempt]:
+    def _attempts(self, matrix: sp.csr_array) -> Iterator[PivotAttempt]:
         context = self.context
         with self._timing("scaling and matching"):
             symmetry = self._symmetry(matrix, diagonal := matrix.diagonal())
@@ -150,9 +170,11 @@ class DirectSolver:
         with self._timing("scaling and matching"):
             pivoting, scales = interruptible(partial(scaling.matched, context, matrix), matrix.nnz)
         yield from self._own(matrix, pivoting, scales)
-        yield partial(HandedOver, context, pivoting, matrix.dtype), scales
+        yield PivotAttempt(partial(HandedOver, context, pivoting, matrix.dtype), scales)
 
-    def _own(self, matrix: sp.csr_array, pivoting: Pivoting, scales: Scales) -> Iterator[Attempt]:
+    def _own(
+        self, matrix: sp.csr_array, pivoting: Pivoting, scales: Scales
+    ) -> Iterator[PivotAttempt]:
         def check(entries: int) -> None:
             require_memory(pivoting.sides * entries * matrix.dtype.itemsize)
 
@@ -162,11 +184,12 @@ class DirectSolver:
             symbolic, self.was_cached = interruptible(analyse, matrix.nnz)
             del permuted, analyse
         for cls in (Replayed, Supernodal)[not symbolic.is_sparse :]:
-            yield partial(cls, self.context, pivoting, matrix.dtype, symbolic), scales
+            make = partial(cls, self.context, pivoting, matrix.dtype, symbolic)
+            yield PivotAttempt(make, scales, symbolic, pivoting.sides)
 
     def _symmetry(self, matrix: sp.csr_array, diagonal: Array) -> str:
         problem, within = Problem(matrix, self.context), ASYMMETRY[matrix.dtype.char.lower()]
-        found = symmetry_within(problem, within, diagonal)
+        found = tested_symmetry(problem, diagonal, within)
         return (
             "hermitian" if found.is_hermitian else "symmetric" if found.is_symmetric else "general"
         )

@@ -30,7 +30,7 @@ THREAD_VALUES = 100_000  # of a factor, that are worth the barriers of another t
 class Units(NamedTuple):
     """`slots` stands in for the panels' rows, and `targets` says where each slot of a spill goes.
 
-    GraphLevel l has the units from `levels[l]` to `levels[l + 1]`, which hold so many `values` each.
+    Level l has the units from `levels[l]` to `levels[l + 1]`, which hold so many `values` each.
     """
 
     table: Array

@@ -54,14 +54,15 @@ def factorize(A: Any, *, threads: int | None = None, cache: CacheChoice = True) 
     """
     context = inputs.context_for(A, threads, cache)
     settings = SavedArguments(None if threads is None else context.threads, cache is True)
-    return Factorization(DirectSolver(context, inputs.entries(A, "factorize")), AS_GIVEN, settings)
+    solver = DirectSolver(context, inputs.entries(A, "factorize")).factored()
+    return Factorization(solver, AS_GIVEN, settings)
 
 
 class SavedArguments(NamedTuple):
     """What a pickle keeps of the arguments."""
 
-    threads: int | None
-    default_cache: bool
+    threads: int | None = None
+    default_cache: bool = True
 
 
 class LogDeterminant(NamedTuple):

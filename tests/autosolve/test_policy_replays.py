@@ -8,7 +8,7 @@ from price_list import set_price
 
 from specspmv.autosolve import policy
 from specspmv.autosolve.policy import Outlook, Progress
-from specspmv.autosolve.stages import DIRECT, Stage, StageCosts
+from specspmv.autosolve.stages import DIRECT, DirectCosts, Stage, StageCosts
 from specspmv.tuning.calibration import Rates
 from specspmv.tuning.prices import Prices, Size, table
 
@@ -91,25 +91,84 @@ def test_compiling_counts_only_without_a_cache():
     assert replay(steady(900), [AMG], costing(at, prices=uncached))[0] is None
 
 
-def test_a_direct_solve_waits_until_its_price_has_been_spent():
-    switch, done = replay(steady(10**5), [DIRECT], costing(direct=5.0))
-    assert switch.stage == DIRECT
-    assert 5 < done * COSTS.iteration(JACOBI) < 7
+def direct(seconds, at=LARGE):
+    return costing(at, direct=DirectCosts(0.0, seconds, seconds / 100))
 
 
-def test_minres_that_slows_down_like_a_power_goes_direct_sooner():
-    minres, at = Stage("minres", "jacobi"), costing(direct=50.0)
-    switch, done = replay(lambda k: 9 - 1.5 * math.log10(k), [DIRECT], at, minres)
-    assert switch.stage == DIRECT and 20 < done * COSTS.iteration(minres) < 25
+def test_a_direct_solve_is_taken_at_once_where_the_forecast_repays_it():
+    switch, done = replay(steady(10**5), [DIRECT], direct(0.2))
+    assert switch.stage == DIRECT and done < policy.FIRST_FORECAST + policy.REVIEW_GAP
+    assert replay(steady(100), [DIRECT], direct(0.2))[0] is None
+    named = direct(0.2)._replace(is_named=True)
+    assert 0.4 < replay(steady(10**5), [DIRECT], named)[1] * COSTS.iteration(JACOBI) < 0.5
 
 
-def test_a_good_order_is_sought_only_in_a_long_solve_that_is_far_from_its_end():
-    def repays(done, total, at=LARGE):
-        history = [Progress(k, steady(total)(k)) for k in (1, done // 2, done)]
-        return policy.is_worth_ordering(JACOBI, history, at)
+COURSES = {
+    "steady": steady,
+    "late fall": lambda n: steady(n, plateau=0.9 * n),
+    "slowing": lambda n: lambda k: 8 * (1 - math.log(k) / math.log(n)),
+    "always nearly done": lambda n: lambda k: 8 / k**3 * (k < n),
+}
 
-    assert repays(5000, 20_000) and not repays(2000, 20_000) and not repays(5000, 6000)
-    assert not repays(5000, 20_000, costing(direct=1.0))
+
+@pytest.mark.parametrize("course", COURSES)
+@pytest.mark.parametrize("iterations", [30, 300, 3000, 10_000])
+@pytest.mark.parametrize("price", [0.05, 0.5, 5.0])
+def test_the_whole_is_within_a_multiple_of_the_better_of_iterating_and_factoring(
+    course, iterations, price
+):
+    each = COSTS.iteration(JACOBI)
+    switch, done = replay(COURSES[course](iterations), [DIRECT], direct(price))
+    whole = done * each + 1.01 * price if switch else iterations * each
+    assert whole <= 3.5 * 1.01 * price
+    if iterations * each > 0.5:  # which is all that the survey leads one to expect
+        assert whole <= 4 * iterations * each
+
+
+def test_multigrid_that_stands_still_is_left_at_its_first_forecast():
+    switch, done = replay(lambda k: 8 - k / 1000, [DIRECT], direct(1.0), AMG)
+    assert switch.stage == DIRECT and done < policy.FIRST_FORECAST + policy.REVIEW_GAP
+    assert replay(steady(30), [DIRECT], direct(1.0), AMG)[0] is None
+
+
+def test_a_stage_that_overruns_gives_way_to_one_that_did_better():
+    assert (
+        replay(steady(400), [JACOBI], LARGE._replace(paces={JACOBI: 100}), AMG)[0].stage == JACOBI
+    )
+    for paces in {JACOBI: 1000}, {JACOBI: math.inf}, {}:
+        assert replay(steady(400), [JACOBI], LARGE._replace(paces=paces), AMG)[0] is None
+
+
+def test_a_stage_that_is_taken_up_again_runs_at_least_as_long_as_before():
+    at = LARGE._replace(paces={JACOBI: 10}, earlier=100)
+    assert 100 <= replay(steady(4000), [JACOBI], at, AMG)[1] < 125
+
+
+def test_a_later_run_starts_on_the_stage_that_is_quickest_for_its_solves():
+    paces, at = {AMG: 2.0, DIRECT: 0.0}, direct(1.0)
+    assert [policy.best_start(paces, 8, solves, at) for solves in (1, 20)] == [AMG, DIRECT]
+    assert policy.best_start(paces, 8, 20, at._replace(renewals=1.0)) == AMG
+
+
+def test_a_guess_that_is_too_high_is_checked_once_the_analysis_has_been_repaid():
+    def is_checked(done):
+        history = [Progress(k, 8) for k in (1, done)]
+        return policy.is_worth_analysing(JACOBI, history, costing(direct=DirectCosts(0.5)))
+
+    assert is_checked(2000) and not is_checked(1000)
+
+
+def test_old_factors_get_the_iterations_that_new_ones_would_cost():
+    costs = DirectCosts(0, 1.0, 0.04)
+    allowed = [policy.iterations_before_factoring(costs, 0.01, spent) for spent in (0, 0.5, 0.9)]
+    assert allowed == [20, 10, 0]
+
+
+def test_single_precision_is_for_factors_that_dwarf_their_solves_or_do_not_fit():
+    single = DirectCosts(0, 5.0, 0.05)
+    assert policy.prefers_single(DirectCosts(0, 10.0, 0.1), single, 1)
+    assert not policy.prefers_single(DirectCosts(0, 10.0, 0.1), single, 20)
+    assert policy.prefers_single(DirectCosts(), single, 20)
 
 
 @pytest.mark.parametrize(
@@ -121,12 +180,12 @@ def test_a_stage_that_gets_nowhere_is_given_up(digits, reason):
 
 def test_after_a_failure_a_set_up_that_is_dearer_than_the_direct_solve_is_skipped():
     prices = 1e-3, 10.0, math.inf
-    chosen = [policy.after_failure([AMG, DIRECT], replace(COSTS, direct=p)) for p in prices]
+    chosen = [policy.after_failure([AMG, DIRECT], direct(p).costs) for p in prices]
     assert chosen == [DIRECT, AMG, AMG]
     assert policy.after_failure([DIRECT], COSTS) is None
 
 
 def test_the_time_of_earlier_stages_counts_towards_a_direct_solve():
-    switch, done = replay(steady(10**5), [DIRECT], costing(direct=5.0)._replace(spent=4.0))
-    # It waits only until the forecast, of three times the iterations so far, exceeds the price.
-    assert switch.stage == DIRECT and 5 / 3 < done * COSTS.iteration(JACOBI) < 2.5
+    course = COURSES["always nearly done"](10**5)
+    switch, done = replay(course, [DIRECT], direct(5.0)._replace(spent=9.0))
+    assert switch.stage == DIRECT and 1 < done * COSTS.iteration(JACOBI) < 1.5

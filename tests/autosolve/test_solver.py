@@ -11,10 +11,10 @@ from scipy.sparse.linalg import aslinearoperator, spilu
 import specspmv
 from specspmv import Solver, gallery
 from specspmv.analysis.problem import Problem
-from specspmv.autosolve import fill
 from specspmv.autosolve.guesses import BASIS
 from specspmv.autosolve.survey import survey
 from specspmv.runtime.context import Context
+from specspmv.runtime.system import SYSTEM
 
 DEFINITE = gallery.diffusion(12, 13)
 ROWS = DEFINITE.shape[0]
@@ -82,24 +82,24 @@ def test_an_indefinite_matrix_with_a_positive_diagonal_moves_from_cg_to_minres()
     assert "indefinite; moved to minres with jacobi" in solver.explain()
 
 
-def test_the_direct_solve_comes_last_and_is_named():
+def test_the_direct_solve_follows_where_iterations_get_nowhere():
     solver, b = Solver(SHIFT), np.eye(ROWS)[0]
     check(SHIFT, b, solver.solve(b))
-    assert stage(solver) == "direct solve by SuperLU"
+    assert stage(solver) == "direct solve"
     check(SHIFT, load(ROWS), solver.solve(load(ROWS)))
 
 
 def test_there_is_no_direct_solve_under_a_forced_method():
     solver = Solver(SHIFT, method="gmres", M=[1] * ROWS)
     missed(solver, np.eye(ROWS)[0], "gmres")
-    assert "SuperLU" not in solver.explain()
+    assert stage(solver) != "direct solve"
 
 
 def test_there_is_no_direct_solve_that_does_not_fit(monkeypatch):
-    monkeypatch.setattr(type(fill.SYSTEM), "memory_bytes", lambda _: 1000)
+    monkeypatch.setattr(type(SYSTEM), "memory_bytes", lambda _: 1000)
     solver = Solver(sp.csr_array((ROWS, ROWS)))
     missed(solver, load(ROWS), "nothing is left to try")
-    assert "might not fit" in solver.explain() and "SuperLU" not in solver.explain()
+    assert "might not fit" in solver.explain() and stage(solver) != "direct solve"
 
 
 def test_a_singular_system_is_solved_if_it_can_be_and_reported_if_not():
@@ -132,7 +132,8 @@ def test_maxiter_ends_the_solve(maxiter):
         (np.ones((2, 3)), {}, ValueError, "square"),
         ([[1, np.nan], [0, 1]], {}, ValueError, r"entry \(0, 1\) is nan"),
         (aslinearoperator(DEFINITE), {}, TypeError, "entries of A"),
-        (DEFINITE, {"method": "direct"}, ValueError, "method must be"),
+        (DEFINITE, {"method": "lu"}, ValueError, "method must be"),
+        (DEFINITE, {"method": "direct", "M": "ilu"}, ValueError, "takes no M"),
         (DEFINITE, {"M": "best"}, ValueError, "M must be"),
         (SADDLE, {"M": "jacobi"}, ValueError, "diagonal"),
         (DEFINITE, {"rtol": -1}, ValueError, "rtol"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from price_list import set_price
+from price_list import set_price, without_direct_solves
 from test_solver import DEFINITE, GENERAL, ROWS, SHIFT, check, load, missed
 
 from specspmv import Solver, gallery, preconditioners
@@ -26,6 +26,7 @@ LARGE = Size(300_000, 2_100_000, 8, 2)
 def in_blocks(monkeypatch):
     """Matrices this small would not repay them."""
     monkeypatch.setattr(policy, "repays_block", lambda *_: True)
+    without_direct_solves(monkeypatch)
 
 
 def iterations(solver):

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from price_list import without_direct_solves
 from scipy.linalg import lstsq, norm
 from test_solver import DEFINITE, NEUMANN, ROWS, check, load, missed
 
@@ -55,7 +56,8 @@ def test_cg_itself_finds_b_outside_the_range(outside):
     assert norm(result.x - lstsq(NEUMANN.toarray(), b, 1e-10)[0]) < norm(solved.x)
 
 
-def test_so_it_does_with_several_null_vectors_or_under_multigrid(full):
+def test_so_it_does_with_several_null_vectors_or_under_multigrid(monkeypatch, full):
+    without_direct_solves(monkeypatch)
     parts = sp.block_diag([NEUMANN, 3 * NEUMANN, DEFINITE])
     systems = (
         (parts, "auto"),
@@ -70,12 +72,15 @@ def test_so_it_does_with_several_null_vectors_or_under_multigrid(full):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_neumann_problem_that_is_not_symmetric_needs_no_direct_solve(transposed, full):
+def test_a_neumann_problem_that_is_not_symmetric_needs_no_direct_solve(
+    transposed, monkeypatch, full
+):
+    without_direct_solves(monkeypatch)
     A = gallery.poisson(90, 90)
     A = A + 0.1 * sp.tril(A, -1)
     A = A - sp.diags_array(A.sum(axis=1))
     A, b = A.T if transposed else A, load(8100) + 1
     solver = Solver(A)
     assert missed(solver, b, "bicgstab with.* b is not in its range").residual < 1
-    assert "gmres" not in solver.explain() and "SuperLU" not in solver.explain()
+    assert "gmres" not in solver.explain() and "direct solve," not in solver.explain()
     check(A, A @ b, solver.solve(A @ b))

@@ -1,17 +1,18 @@
 """The direct stage of `Solver`: its prices, its factors, and what it says of singular systems."""
 
-import math
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from price_list import set_price
 from test_solver import DEFINITE, GENERAL, NEUMANN, ROWS, SADDLE, SHIFT, check, load, missed, stage
 
-from specspmv import Solver
-from specspmv.autosolve import direct, factors, fill, policy
-from specspmv.autosolve.direct import DirectSolve
+from specspmv import Solver, gallery
+from specspmv.autosolve import direct, factors, policy
+from specspmv.autosolve.stages import DIRECT
+from specspmv.direct import estimate
+from specspmv.direct import solver as direct_solver
 from specspmv.runtime.context import Context
+from specspmv.runtime.system import SYSTEM
 from specspmv.solvers.driver import Column
 
 
@@ -30,7 +31,7 @@ SINGULAR = {"neumann": NEUMANN, "graph": GRAPH, "directed": DIRECTED, "drift": D
 
 def run(A, b, maxiter=100):
     solver = Solver(A)
-    runner = DirectSolve(solver._A, solver._staged.setups.factorings)
+    runner = solver._staged.setups[DIRECT]
     answer = runner.run(Column(b, 1e-10, 0.0), None, maxiter)
     true = np.linalg.norm(b - A @ answer.x) / np.linalg.norm(b)
     assert true <= 1.01e-10 if answer.info == 0 else true == pytest.approx(answer.residual, 0.1)
@@ -48,92 +49,141 @@ def test_a_singular_system_is_solved_or_shown_to_have_no_solution(name, factor):
     assert answer.info and runner.finding == direct.OUT_OF_RANGE
 
 
-@pytest.mark.parametrize(("A", "is_shifted"), [(DEFINITE, True), (SADDLE, True), (GENERAL, False)])
-def test_only_a_matrix_that_is_not_hermitian_starts_with_pivoting(A, is_shifted):
-    runner, answer = run(A, load(A.shape[0]))
-    assert answer.info == 0 and ("shift" in repr(runner)) == is_shifted
+@pytest.mark.parametrize("A", [NEUMANN, DRIFT, sp.block_diag([NEUMANN, 3 * NEUMANN], format="csr")])
+def test_without_a_solution_x_is_near_a_least_squares_one(A):
+    b = load(A.shape[0]) + 1
+    best = np.linalg.lstsq(A.toarray(), b, 1e-10)[0]
+    x = missed(Solver(A, method="direct"), b, "not in its range").x
+    assert np.linalg.norm(b - A @ x) < 1.2 * np.linalg.norm(b - A @ best)
+    assert np.linalg.norm(x) < 10 * np.linalg.norm(best)
 
 
-def test_a_definite_matrix_is_shifted_far_below_a_small_eigenvalue():
-    A = NEUMANN + 1e-9 * sp.diags_array(NEUMANN.diagonal())
-    runner, answer = run(A, A @ (load(ROWS) + 1e4))
-    assert answer.info == 0 and answer.iterations <= 2 and "shift" in repr(runner)
+@pytest.mark.parametrize(("A", "kind"), [(DEFINITE, "cholesky"), (SADDLE, "ldl"), (GENERAL, "lu")])
+def test_the_direct_method_uses_factorize_alone(A, kind):
+    solver, b = Solver(A, method="direct"), load(A.shape[0], 3)
+    check(A, b, result := solver.solve(b), rtol=1e-12)
+    assert result.iterations == 1 and f"{kind} factors" in solver.explain()
+    assert "shift" not in solver.explain() and "jacobi" not in solver.explain()
 
 
-def test_pivoting_takes_over_where_an_eigenvalue_is_below_the_shift():
-    A = sp.block_diag([SADDLE, [[1, 1], [1, 1 + 2.0**-30]]], format="csr")
-    b = np.zeros(A.shape[0])
-    b[-1] = 1
-    runner, answer = run(A, b)
-    assert answer.info == 0 and "shift" not in repr(runner)
-    assert run(A, b, maxiter=1)[1][1:3] == (1, 1)
+@pytest.mark.parametrize(
+    "A",
+    [
+        NEUMANN + 1e-9 * sp.diags_array(NEUMANN.diagonal()),
+        sp.block_diag([SADDLE, [[1, 1], [1, 1 + 2.0**-30]]], format="csr"),
+    ],
+)
+def test_a_small_eigenvalue_is_not_shifted_away(A):
+    runner, answer = run(A, A @ (load(A.shape[0]) + 1e4))
+    assert answer.info == 0 and answer.iterations <= 2 and "shift" not in repr(runner)
 
 
 def test_dear_factors_are_not_made_for_a_singular_matrix_that_is_not_hermitian(monkeypatch):
     monkeypatch.setattr(factors, "AUGMENTED_SECONDS", 0)
-    with pytest.raises(ValueError, match=r"singular: row \d+ is empty, and shifted .* would take"):
-        run(DIRECTED, load(ROWS))
-    with pytest.raises(ValueError, match="its pattern allows a rank of 2"):
-        run(sp.csr_array([[1.0, 2, 3], [4, 0, 0], [5, 0, 0]]), load(3))
+    for A in DIRECTED, sp.csr_array([[1.0, 2, 3], [4, 0, 0], [5, 0, 0]]):
+        with pytest.raises(ValueError, match=r"singular: row \d+ .*, and shifted .* would take"):
+            run(A, load(A.shape[0]))
 
 
-def test_the_price_of_an_order_counts_its_fill_exactly(monkeypatch):
-    for name in ("factors", "pivoted factors"):
-        set_price(monkeypatch, name, entries=1)
-    A = sp.csr_array(-abs(GRAPH) + sp.diags_array(GRAPH.sum(axis=1) + 1))
-    rows, price, size = fill.minimum_degree(A, Context())
-    assert size.nnz == 2 * np.count_nonzero(np.linalg.cholesky(A.toarray()[rows][:, rows]))
-    assert price < fill.envelope_price(A, Context()) / 2
-    monkeypatch.setattr(type(fill.SYSTEM), "memory_bytes", lambda _: 20 * size.nnz)
-    assert fill.minimum_degree(A, Context()).price == math.inf
+@pytest.mark.parametrize("sides", [(3000,), (90, 90), (20, 300), (18, 18, 18), (10, 10, 60)])
+def test_the_guess_at_the_factors_of_a_grid_is_near_their_size(sides):
+    A = gallery.poisson(*sides)
+    entries, products = estimate.guessed_size(Context(), A)
+    exact, _ = direct_solver.DirectSolver(Context(), A).analysed()
+    assert 1 / 2.5 < entries / exact.entries < 2.5
+    assert 1 / 4 < products / exact.products < 4 or products < 30 * A.shape[0]
 
 
 def test_solver_answers_for_a_directed_graph_or_says_why_not(full):
     solver, b = Solver(DIRECTED), DIRECTED @ load(ROWS, 5)
     check(DIRECTED, b, solver.solve(b))
-    assert stage(solver) == "direct solve by SuperLU"
+    assert stage(solver) == "direct solve"
     missed(solver, load(ROWS), "b is not in its range")
     check(DIRECTED, b[:, 0], solver.solve(b[:, 0]))
 
 
-def test_a_slow_solve_goes_direct_where_only_a_good_order_fits(monkeypatch, full):
+def test_a_slow_solve_goes_direct_where_only_the_analysis_shows_that_it_fits(monkeypatch, full):
     A = (A := edges(3000)) + A.T
-    monkeypatch.setattr(type(fill.SYSTEM), "memory_bytes", lambda _: 8e6)
-    for name in ("factors", "pivoted factors"):  # as if it were large
-        set_price(monkeypatch, name, flops=0.6)
-    for name in ("BEFORE_BOUND", "BEFORE_ORDERING"):
-        monkeypatch.setattr(policy, name, 0)
-    assert fill.envelope_price(A, Context()) == math.inf
+    monkeypatch.setattr(type(SYSTEM), "memory_bytes", lambda _: 8e6)
+    monkeypatch.setattr(policy, "BEFORE_ANALYSIS", 0.1)
     solver, b = Solver(A, M=None), A @ load(3000)
     check(A, b, solver.solve(b))
-    assert stage(solver) == "direct solve by SuperLU"
+    assert stage(solver) == "direct solve" and "might not fit" in solver.explain()
 
 
-def test_no_stage_is_taken_up_again_once_b_is_out_of_range(monkeypatch, full):
-    for name in ("factors", "pivoted factors"):
+@pytest.fixture
+def free_factors(monkeypatch):
+    for name in ("analysis", "factors"):
         set_price(monkeypatch, name, calls=1e-6)
-    monkeypatch.setattr(policy, "BEFORE_BOUND", 0)
+    set_price(monkeypatch, "factors", "operations", calls=1e-6)
+
+
+def test_no_stage_is_taken_up_again_once_b_is_out_of_range(free_factors, full):
     solver = Solver(GRAPH, M=None)
-    assert missed(solver, load(ROWS), "direct solve .* not in its range; nothing").iterations < 30
+    assert missed(solver, load(ROWS), "direct solve.* not in its range; nothing").iterations < 30
 
 
-def test_the_last_stage_is_given_up_when_it_stalls(monkeypatch, full):
+def test_the_last_stage_is_given_up_when_it_stalls(monkeypatch, free_factors, full):
     monkeypatch.setitem(policy.PATIENCE, "gmres", 100)
-    for name in ("factors", "pivoted factors"):
-        set_price(monkeypatch, name, flops=0.6)
     monkeypatch.setattr(factors, "AUGMENTED_SECONDS", 0)
-    monkeypatch.setattr(policy, "BEFORE_BOUND", 0)
     solver = Solver(DIRECTED, M=None)
-    missed(solver, load(ROWS), "it stalled; nothing is left to try, .* is empty")
+    missed(solver, load(ROWS), "it stalled; nothing is left to try, .* too few columns")
     assert "passed over direct" in solver.explain()
 
 
-def test_new_values_keep_what_is_known_of_the_pattern(monkeypatch, full):
-    ranked, rank = [], factors.structural_rank
-    monkeypatch.setattr(factors, "structural_rank", lambda A: ranked.append(A) or rank(A))
-    solver, b = Solver(SHIFT), load(ROWS)
-    for A in SHIFT, 2 * SHIFT, sp.csr_array(SHIFT.T):
+def test_new_values_keep_the_analysis(monkeypatch):
+    analysed, analysis = [], direct_solver.analysis
+    monkeypatch.setattr(direct_solver, "analysis", lambda *a: analysed.append(a) or analysis(*a))
+    solver, b = Solver(SHIFT, method="direct", cache=False), load(ROWS)
+    for A in SHIFT, 2 * SHIFT, GENERAL:
         solver.update(A)
         check(A, b, solver.solve(b))
-        assert stage(solver) == "direct solve by SuperLU"
-    assert len(ranked) == 2
+    assert len(analysed) == 2
+
+
+def test_a_later_run_goes_straight_to_the_direct_solve(free_factors, monkeypatch, tmp_path):
+    monkeypatch.setattr("specspmv.autosolve.solver.WORTH_CACHING", 0)
+    runs = [Solver(DEFINITE, cache=tmp_path).solve(load(ROWS)).iterations for _ in range(2)]
+    assert runs[0] > policy.FIRST_FORECAST and runs[1] == 1
+
+
+SOLID = gallery.diffusion(12, 12, 12)
+
+
+def test_old_factors_serve_until_new_ones_are_cheaper(monkeypatch):
+    set_price(monkeypatch, "factors", calls=1200)
+    set_price(monkeypatch, "factors", "operations", calls=100)
+    set_price(monkeypatch, "gmres", "operations")
+    solver, b, rows = Solver(SOLID, method="direct"), load(SOLID.shape[0]), SOLID.shape[0]
+    scales = sp.diags_array(np.random.default_rng(0).uniform(1, 30, rows))
+    near, far, iterations = SOLID + 1e-5 * sp.eye_array(rows), scales @ SOLID @ scales, []
+    for A in SOLID, near, far, 1.01 * far, near:
+        solver.update(A)
+        check(A, b, result := solver.solve(b))
+        iterations.append(result.iterations)
+    # The far one is factored after a short try, and the next without any.
+    assert iterations[0] == iterations[3] == 1 and 1 < iterations[1] < 6 and iterations[2] < 8
+    assert "served" in solver.explain() and "too slow" in solver.explain()
+
+
+@pytest.mark.parametrize(("shift", "dtype"), [(0, "float32"), (1e-10, "float64")])
+def test_factors_in_single_precision_serve_unless_they_are_too_rough(shift, dtype, monkeypatch):
+    monkeypatch.setattr(policy, "prefers_single", lambda *costs: True)
+    monkeypatch.setattr(policy, "iterations_before_factoring", lambda *costs: 6)
+    A = NEUMANN + shift * sp.diags_array(NEUMANN.diagonal()) if shift else DEFINITE
+    solver, b = Solver(A, method="direct"), A @ (load(ROWS) + 1e5)
+    check(A, b, solver.solve(b))
+    assert f"factors of {dtype}" in solver.explain()
+
+
+def test_a_sequence_of_direct_solves_goes_back_to_iterating(monkeypatch):
+    monkeypatch.setattr(policy, "FIRST_TRIAL", 3)
+    easy = sp.csr_array(SHIFT + 100 * sp.eye_array(ROWS))
+    hard = sp.csr_array((np.where(easy.data > 1, 1e-3, 1), easy.indices, easy.indptr))
+    solver, b, stages = Solver(hard, cache=False), np.eye(ROWS)[0], []
+    for A in hard, easy, easy, easy:
+        if stages:
+            solver.update(A)
+        check(A, b, solver.solve(b))
+        stages.append(stage(solver))
+    assert stages == ["direct solve"] * 3 + ["bicgstab with jacobi"]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from price_list import set_price
+from price_list import set_price, without_direct_solves
 
 from specspmv import Solver, gallery, preconditioners
 from specspmv.autosolve import mixed, stages
@@ -16,6 +16,11 @@ from specspmv.tuning import general
 
 PLANE = gallery.poisson(260, 260)
 ONES = np.ones(PLANE.shape[0])
+
+
+@pytest.fixture(autouse=True)
+def iterating(monkeypatch):
+    without_direct_solves(monkeypatch)
 
 
 def solved(solver, A, b=ONES):

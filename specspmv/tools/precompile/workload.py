@@ -17,8 +17,8 @@ import specspmv
 from specspmv.adaptive.kernels import MatrixKernels
 from specspmv.adaptive.tiers import Tier, Work
 from specspmv.analysis.problem import Problem
-from specspmv.autosolve import fill
 from specspmv.backends import cpu
+from specspmv.direct.estimate import guessed_size
 from specspmv.matrix import gallery
 from specspmv.plan import Plan
 from specspmv.runtime import shipped, target
@@ -205,7 +205,6 @@ def _solves(dtype: str) -> None:
         _solve(small, method=method, M="jacobi")
     for A in (small, matrices.unsymmetric(small), small[::-1]):
         specspmv.Solver(A, threads=THREADS, rtol=_rtol(A)).solve(np.ones((A.shape[0], 3), dtype))
-    fill.minimum_degree(small, Context.of(THREADS))
 
 
 def _factors(dtype: str) -> None:
@@ -218,6 +217,12 @@ def _factors(dtype: str) -> None:
             for columns in (1, 2, 4, 8) if dtype == "d" else (1,):
                 factors.solve(np.ones((B.shape[0], columns), dtype))
             factors.slogdet()
+    if dtype != "f":
+        A = matrices.unsymmetric(gallery.poisson(90, 90)).astype(dtype)
+        guessed_size(Context.of(THREADS), A)
+        M = specspmv.factorize(A, threads=THREADS)
+        _solve(A, method="gmres", M=M)
+        _solve(A, method="direct")
 
 
 def _long_solve(dtype: str) -> None:

@@ -1,0 +1,90 @@
+"""`Solver`'s goals for one solve, its adjoints, its inverse, and what it tells of itself."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import eigsh
+from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, check, load
+
+from specspmv import Solver
+from specspmv.autosolve.journal import Journal
+from specspmv.direct.replay import Replayed
+from specspmv.direct.supernodal import Supernodal
+
+COMPLEX = GENERAL + 0.3j * DEFINITE
+UNITS = sp.diags_array(10.0 ** np.random.default_rng(0).integers(-6, 6, ROWS))
+
+
+def test_a_goal_holds_for_one_solve_only():
+    solver, b = Solver(DEFINITE), load(ROWS)
+    rough = solver.solve(b, rtol=1e-2)
+    assert rough.converged and 1e-5 < rough.residual <= 1e-2
+    assert solver.solve(load(ROWS, seed=1), atol=1e9).iterations == 0
+    check(DEFINITE, b, solver.solve(b))
+    with pytest.raises(ValueError, match="rtol must be"):
+        solver.solve(b, rtol=-1)
+
+
+def test_a_tight_goal_takes_double_precision():
+    solver, b = Solver(DEFINITE.astype("f"), rtol=1e-3), load(ROWS).astype("f")
+    assert solver.solve(b).x.dtype == "f"
+    check(DEFINITE.astype("f"), b, solver.solve(b, rtol=1e-10), rtol=1e-10)
+
+
+@pytest.mark.thinned
+@pytest.mark.parametrize("A", [DEFINITE, GENERAL, COMPLEX, SADDLE, UNITS @ GENERAL])
+@pytest.mark.parametrize("options", [{}, {"method": "direct"}, {"M": "ilu"}, {"M": None}])
+def test_transposes_are_solved_with_and_follow_updates(A, options):
+    A = sp.csr_array(A + 1e-3 * sp.eye_array(A.shape[0]) * (options.get("M") == "ilu"))
+    solver, x = Solver(A, **options), load(A.shape[0]) + 1j * load(A.shape[0], seed=1)
+    views = {"T": solver.T, "H": solver.H, "conj": solver.T.H}
+    for B in A, 2 * A:
+        solver.update(B)
+        solver.solve(B @ x)
+        for name, C in {"T": B.T, "H": B.T.conj(), "conj": B.conj()}.items():
+            check(C, C @ x, views[name].solve(C @ x))
+    assert solver.T.T is solver and solver.H.H is solver
+
+
+def test_an_update_of_the_transpose_reaches_the_solver():
+    solver, b = Solver(GENERAL), load(ROWS)
+    solver.T.update(3 * GENERAL)
+    check(3 * GENERAL.T, b, solver.solve(b))
+
+
+@pytest.mark.parametrize("A", [GENERAL, COMPLEX, UNITS @ GENERAL])
+def test_adjoint_solves_make_no_factors_of_their_own(A, monkeypatch):
+    solver, x = Solver(A, method="direct"), load(ROWS)
+    solver.solve(A @ x)
+    for cls in (Supernodal, Replayed):
+        monkeypatch.setattr(cls, "compute", None)
+    result = solver.H.solve(b := A.T.conj() @ x)
+    check(A.T.conj(), b, result)
+    assert result.iterations <= 3
+
+
+def test_the_inverse_serves_as_an_operator():
+    inverse, X = Solver(COMPLEX, rtol=1e-11).aslinearoperator(), load(ROWS, 2)
+    np.testing.assert_allclose(inverse @ (COMPLEX @ X), X, atol=1e-7)
+    np.testing.assert_allclose(inverse.H @ (COMPLEX.T.conj() @ X[:, 0]), X[:, 0], atol=1e-7)
+    found = eigsh(DEFINITE, 2, sigma=0, OPinv=Solver(DEFINITE, rtol=1e-11).aslinearoperator())[0]
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(DEFINITE.toarray())[:2])
+
+
+@pytest.mark.parametrize(("progress", "is_shown"), [(True, True), (False, False), (None, False)])
+def test_progress_names_the_method_and_the_residual(progress, is_shown, capsys):
+    Solver(DEFINITE, progress=progress).solve(load(ROWS))
+    output = capsys.readouterr()
+    assert ("cg with jacobi: residual" in output.err) == is_shown and not output.out
+
+
+def test_the_journal_keeps_decisions_and_sums_up_repeats():
+    journal = Journal()
+    journal.note("moved to cg with amg")
+    for iterations in range(100):
+        journal.note(f"remade it after {iterations} iterations")
+        journal.end_solve(has_converged=True)
+    assert list(journal.lines())[1:3] == [
+        "  solve 1: moved to cg with amg",
+        "  solve 1: remade it after 0 iterations (99 more like it, up to solve 100)",
+    ]
