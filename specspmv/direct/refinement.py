@@ -23,6 +23,7 @@ from specspmv.runtime.passes import chunks, parallel
 GOAL = 32  # epsilons; half of it for complex numbers, whose sizes are taken as sums of parts
 USUAL_ROW = 256  # entries. A longer row's own sum may err by more, as the root of its length.
 MOST_STEPS = 10
+FLOOR = 256  # times the least normal number
 NULL = 2  # epsilons: a matrix that takes a vector so near to zero is singular
 NULL_STEPS = 6
 
@@ -66,6 +67,45 @@ def residuals(context: Context, matrix: sp.csr_array, b: Array, x: Array) -> tup
     return r, errors.max(axis=0)
 
 
+def meets_every_row(matrix: sp.csr_array, b: Array, x: Array) -> bool:
+    """Whether each equation holds to a third of the digits of its own terms, in any units.
+
+    Under poor scales, a few large elements of x can hide from the backward error that replaced
+    pivots have ruined the others.
+    """
+    with np.errstate(all="ignore"):
+        terms = abs(matrix) @ abs(x) + abs(b)
+        return not (abs(b - matrix @ x) > np.finfo(x.dtype).eps ** (1 / 3) * terms).any()
+
+
+def random_column(scales: Array, dtype: np.dtype[Any]) -> Array:
+    """A `b` that has a like share in every row, once the rows have these scales."""
+    b = np.random.default_rng(0).standard_normal(len(scales)) / scales
+    most = np.finfo(dtype).maxexp - 8 - np.frexp(abs(b).max())[1]
+    with np.errstate(all="ignore"):
+        return np.ldexp(b, min(_roomy_exponent(scales), most)).astype(dtype)[:, None]
+
+
+def in_range(b: Array, scales: Array) -> tuple[Array, Array]:
+    """`b` with each column shifted to where a solve has room, and the exponents of those shifts."""
+    sizes = np.maximum(abs(b.real), abs(b.imag))
+    exponents = np.frexp(sizes)[1] + np.frexp(scales)[1][:, None]
+    shifts = _roomy_exponent(scales) - exponents.max(0, where=sizes > 0, initial=exponents.min())
+    return shifted(b, shifts), shifts
+
+
+def shifted(x: Array, exponents: Array) -> Array:
+    """Each column times two to its exponent."""
+    parts = x.view(np.finfo(x.dtype).dtype).reshape(*x.shape, -1)
+    with np.errstate(all="ignore"):
+        return np.ldexp(parts, exponents[:, None]).view(x.dtype).reshape(x.shape)
+
+
+def _roomy_exponent(scales: Array) -> int:
+    """That of a scaled `b` which leaves `b`, `x` and `A x` all far from the ends of the range."""
+    return int(np.log2(scales.min()) + np.log2(scales.max())) // 8
+
+
 def has_null_vector(factors: Factors, matrix: sp.csr_array, x: Array) -> bool:
     """Whether x, a solution for a random b, leads to one. Then the matrix is singular for sure.
 
@@ -102,7 +142,7 @@ def _subtract(b: Builder, chunk: Value, *arrays: Any, columns: int) -> None:
     """In double precision. Sizes have a floor, below which numbers lose digits by underflow."""
     bounds, indptr, indices, data, given, x, sizes, r, errors = arrays
     algebra, limits = Algebra(np.promote_types(x.dtype, float)), np.finfo(x.dtype)
-    floor, worst = float(limits.tiny / limits.eps), b.variable(b.constant(0, "d", columns))
+    floor, worst = FLOOR * float(limits.tiny), b.variable(b.constant(0, "d", columns))
     with b.loop(bounds[chunk], bounds[chunk + 1]) as row:
         total, norm = Sum(b, algebra, columns), b.variable(b.constant(0, "d"))
         with b.loop(indptr[row], indptr[row + 1]) as entry:

@@ -25,6 +25,7 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks, compiled, parallel
 
 LARGE = 10.0
+_MOST_SCALE = 2.0**1000
 _EXPONENT = 0x7FF << 52
 
 
@@ -86,9 +87,16 @@ def row_scales(context: Context, matrix: sp.csr_array, columns: Array) -> Scales
     return Scales(_inverse_powers(sizes), columns)
 
 
+def refuse_zero_rows(matrix: sp.csr_array, scales: Scales) -> None:
+    """They are among the rows that have the largest scale there is."""
+    suspects = np.flatnonzero(scales.rows == _MOST_SCALE)
+    if len(suspects) and len(zero := suspects[(matrix[suspects] != 0).sum(axis=1) == 0]):
+        raise np.linalg.LinAlgError(f"the matrix is singular: row {zero[0]} is zero")
+
+
 def _inverse_powers(sizes: Array) -> Array:
     """In place, the inverse of the power of two below each. That of zero is large, and finite."""
-    bits = sizes.clip(2.0**-1000, 2.0**1000, out=sizes).view(np.int64)
+    bits = sizes.clip(1 / _MOST_SCALE, _MOST_SCALE, out=sizes).view(np.int64)
     bits &= _EXPONENT
     return np.divide(1, sizes, out=sizes)
 

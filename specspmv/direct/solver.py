@@ -20,7 +20,14 @@ from specspmv.analysis.symmetry import symmetry as tested_symmetry
 from specspmv.direct import scaling
 from specspmv.direct.factors import Factors, require_indices, require_memory
 from specspmv.direct.pivots import replacement
-from specspmv.direct.refinement import has_null_vector, refined
+from specspmv.direct.refinement import (
+    has_null_vector,
+    in_range,
+    meets_every_row,
+    random_column,
+    refined,
+    shifted,
+)
 from specspmv.direct.replay import Replayed
 from specspmv.direct.scaling import Pivoting, Scales
 from specspmv.direct.superlu import HandedOver
@@ -108,8 +115,8 @@ class DirectSolver:
             yield from (matrix.data, matrix.indices, matrix.indptr)
 
     def _solve_anew(self, b: Array, transposed: bool) -> Array:
-        """Another thread's update may have been the cause, so the present factors come first."""
-        solutions = []
+        """The present factors come first: overflow or another thread's update may be the cause."""
+        (b, exponents), solutions = in_range(b, self.factors.scales[transposed]), []
         with self._lock:
             matrix = self._oriented(self.matrix, transposed)
 
@@ -120,7 +127,7 @@ class DirectSolver:
             if not (self._factors and solves(self._factors)):
                 self._factors = None
                 self._factors = self._first_accurate(self.matrix, solves)
-        return solutions[-1].x
+        return shifted(solutions[-1].x, -exponents)
 
     def _oriented(self, matrix: sp.csr_array, transposed: bool) -> sp.csr_array:
         if not transposed:
@@ -203,12 +210,14 @@ class DirectSolver:
         if least > max(2 * replacement(dtype), rows * np.finfo(dtype).eps) or np.isnan(least):
             return not np.isnan(least)
         with self._timing("testing small pivots"):
-            b = np.random.default_rng(0).standard_normal((rows, 1)) / scales.rows[:, None]
-            found = refined(factors, matrix, (b / abs(b).max()).astype(dtype), False)
+            scaling.refuse_zero_rows(matrix, scales)
+            found = refined(factors, matrix, b := random_column(scales.rows, dtype), False)
             if has_null_vector(factors, matrix, found.x):
                 raise LinAlgError(
                     "the matrix is singular: it takes a vector to zero, within rounding"
                 )
+            if factors.perturbed and not meets_every_row(matrix, b, found.x):
+                return False
         self.steps = found.steps
         return found.is_accurate
 
