@@ -151,6 +151,8 @@ class Factorization(Preconditioner):
     def slogdet(self) -> LogDeterminant:
         """The sign of A's determinant and the logarithm of its size, as numpy gives them.
 
+        If `explain` says that pivots were replaced, it has about half the digits of the type.
+
         >>> sign, logarithm = specspmv.factorize([[0, 2], [4, 0]]).slogdet()
         >>> round(float(sign * np.exp(logarithm)), 9)
         -8.0
