@@ -51,6 +51,14 @@ def test_pickled_preconditioners_load(name, settings):
     assert_allclose(loaded[name] @ x, made @ x)
 
 
+def test_pickled_factorizations_load_and_share_updates():
+    F, T = pickle.loads((STORED / "factorization-v1.pickle").read_bytes())
+    A, x = gallery.diffusion(5, 4).toarray() + np.eye(20, k=1), np.arange(20.0)
+    assert_allclose(F.solve(A @ x), x, atol=1e-12)
+    F.update(2 * A)
+    assert_allclose(T.solve(A.T @ x), x / 2, atol=1e-12)
+
+
 def test_pickled_accelerated_matrices_load():
     loaded, x = pickle.loads((STORED / "accelerated-v1.pickle").read_bytes()), np.arange(20.0)
     assert [B.format for B in loaded] == ["csr", "csc", "bsr"]
