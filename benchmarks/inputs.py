@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from job_systems import JOBS
+from job_systems import find_job, job_or_folder
 
 import specspmv
 
@@ -53,15 +53,16 @@ class System(NamedTuple):
         return bool(abs(self.A - self.A.T).max() <= 1e-12 * abs(self.A).max())
 
 
-def add_systems(parser: argparse.ArgumentParser) -> None:
+def add_systems(parser: argparse.ArgumentParser, default: Sequence[str] = SINGLE_SOLVES) -> None:
     """Add every argument that `systems` reads."""
     parser.add_argument(
         "systems",
         metavar="SYSTEM",
         nargs="*",
-        default=SINGLE_SOLVES,
+        type=job_or_folder,
+        default=default,
         help="a job of jobs.py, or a folder with A.npz, b.npy and perhaps modes.npy "
-        f"(default: {' '.join(SINGLE_SOLVES)})",
+        f"(default: {' '.join(default)})",
     )
     parser.add_argument("--size", type=float, default=1, help="a factor on a job's unknowns")
 
@@ -69,11 +70,6 @@ def add_systems(parser: argparse.ArgumentParser) -> None:
 def systems(options: argparse.Namespace) -> Iterator[System]:
     """Each chosen system, with the first of its right-hand sides."""
     for name in options.systems:
-        if name in JOBS:
-            job = JOBS[name](np.random.default_rng(0), options.size)
-            A, loads, modes = job["A"], job["loads"], job.get("modes")
-        else:
-            folder = Path(name)
-            A, loads = sp.load_npz(folder / "A.npz"), np.load(folder / "b.npy")
-            modes = np.load(file) if (file := folder / "modes.npy").exists() else None
-        yield System(Path(name).name, sp.csr_array(A), np.atleast_2d(loads)[0].copy(), modes)
+        job = find_job(name, options.size)
+        A, b = sp.csr_array(job["A"]), job["loads"][0].copy()
+        yield System(Path(name).name, A, b, job.get("modes"))
