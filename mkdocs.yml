@@ -21,6 +21,7 @@ nav:
       - docs/powers.md
   - Solves:
       - docs/solvers.md
+      - docs/factorize.md
       - docs/preconditioners.md
       - docs/multigrid.md
       - docs/triangular.md
@@ -46,6 +47,7 @@ nav:
       - docs/internals/accelerate.md
       - docs/internals/powers.md
       - docs/internals/solvers.md
+      - docs/internals/direct.md
       - docs/internals/preconditioners.md
       - docs/internals/triangular.md
       - docs/internals/files.md
