@@ -7,9 +7,11 @@ import scipy.sparse as sp
 
 from specspmv.analysis.blocks import fill
 from specspmv.analysis.problem import Problem
+from specspmv.runtime.arrays import Array
 
 SAMPLES = 500  # entries
 NODE_SIZES = (6, 5, 4, 3, 2)
+COMPONENTS = (3, 2)  # of a vector field
 # The rows of a node share this much of their columns. Neighbours in a 27-point grid share 0.75.
 NODE_FILL = 0.85
 # Doubling the radius of a ball in the graph multiplies its size by 3.4 in a plane and 6 in space.
@@ -27,6 +29,20 @@ def node_size(problem: Problem) -> int:
     fills = {size: fill(problem, size, 1) for size in NODE_SIZES if problem.rows % size == 0}
     least = max(NODE_FILL, max(fills.values(), default=0) - 0.02)
     return next((size for size, share in fills.items() if share >= least), 1)
+
+
+def order_by_node(A: sp.csr_array) -> Array | None:
+    """The order that puts each node's unknowns together, if A lists coupled components in turn."""
+    for size in COMPONENTS:
+        nodes, left_over = divmod(A.shape[0], size)
+        if left_over or not nodes:
+            continue
+        order = np.arange(A.shape[0]).reshape(size, nodes).T
+        sample = A[order[:: 1 + nodes // SAMPLES].ravel()].tocoo()
+        blocks = np.unique(sample.row.astype(np.int64) // size * nodes + sample.col % nodes)
+        if sample.nnz >= NODE_FILL * size**2 * len(blocks):
+            return order.ravel()
+    return None
 
 
 def suits_classical(A: sp.csr_array, hermitian: bool) -> bool:
