@@ -185,12 +185,7 @@ def test_the_smallest_saddle_point_is_solved():
         (np.diag([1.0, 1, 0]), "row 2 has a zero diagonal, and constrains nothing"),
         ([[1, 0, 1, 0], [0, 1, 0, 1], [1, 0, 0, 1], [0, 1, 1, 0]], "another constraint"),
         ([[1, -2, 1], [-2, 1, 0], [1, 0, 0]], "first block is indefinite"),
-        (
-            joined(
-                K, sp.hstack([np.ones((PRESSURES, 1)), sp.eye_array(PRESSURES, VELOCITIES - 1)])
-            ),
-            "too many",
-        ),
+        (joined(sp.eye_array(501), sp.hstack([np.ones((500, 1)), sp.eye_array(500)])), "too many"),
         ([[1, np.nan], [1, 0]], "finite"),
         (np.ones((2, 3)), "square"),
     ],
