@@ -80,7 +80,7 @@ class EigenSearch:
         basis, k, before = self.basis, self.wanted, None
         while True:
             pairs, done = self._round(cycles if before is None else max(cycles, LATER_CYCLES))
-            is_whole = basis.locked + basis.size == basis.rows
+            is_whole = basis.locked + basis.size == basis.dimension
             guard = self._lock(pairs)
             found, passes = self._checked(vectors := basis.V[:k])
             if not (done.all() and passes.all()):
@@ -145,7 +145,7 @@ class EigenSearch:
         while True:
             _, beta = basis.grow(apply)
             self.steps += 1
-            is_full = basis.size == basis.most or basis.locked + basis.size == basis.rows
+            is_full = basis.size == basis.most or basis.locked + basis.size == basis.dimension
             is_invariant = beta < self._eps**0.5 * abs(basis.T).max()
             if is_invariant and self.filter is None:  # with so few distinct values none is needed
                 self.filtered = None
@@ -211,7 +211,7 @@ class EigenSearch:
         guard = copies.thresholds(found, which, self._allowance(abs(found).min()), only_copies)
         if filter:
             guard = copies.Thresholds(filter.at(guard.points), abs(guard.sides))
-        others = slice(k, min(len(basis.V), basis.rows) - 3)  # which leaves the test its room
+        others = slice(k, min(len(basis.V), basis.dimension) - 3)  # which leaves the test its room
         count, guard = copies.deflation(guard, pairs.values[others], pairs.residuals[others])
         coordinates = block_diag(np.eye(basis.locked), pairs.coordinates)
         basis.lock(coordinates[:, pairs.places[: k + count]])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.linalg import norm as length
 
 from specspmv.program.compiler import Lowered
 from specspmv.program.executable import Executable
@@ -85,6 +86,7 @@ class LanczosBasis:
         most, self.rows = shape
         self.V, self.T = np.empty((0, self.rows), dtype), np.empty((0, 0))
         self.size = self.locked = 0
+        self.dimension = self.rows  # of the space that the vectors can span
         self._w, self._outcome, self._rng = aligned_empty(self.rows, dtype), np.empty(2), rng
         self._context, self._spare = context, spare
         self.widen(most)
@@ -95,7 +97,7 @@ class LanczosBasis:
         self.V = aligned_empty((room + 1) * self.rows, old.dtype).reshape(room + 1, self.rows)
         self.V[: len(old)] = old
         self.T, self.most = np.pad(self.T, (0, most + 1 - len(self.T))), most
-        self._run = Executable(_appending(old.dtype.char, self.rows, room), self._context)
+        self._run = Executable(self._program(old.dtype.char, room), self._context)
 
     def begin(self, start: Array | None = None, noise: float = 0.0) -> None:
         """Start a new basis from a random vector, or from `start` plus `noise` times one."""
@@ -106,7 +108,8 @@ class LanczosBasis:
         if not 0 < self._append(0.0)[1] < np.inf:
             raise ValueError("v0 must be finite, and not zero")
         if noise:
-            self._w[:] = self._rng.uniform(-1, 1, self.rows) * (noise / self.rows**0.5)
+            self._w[:] = self._rng.uniform(-1, 1, self.rows)
+            self._w *= noise * length(self.V[self.locked]) / self.rows**0.5
             self._w += self.V[self.locked]
             self._append(0.0)
 
@@ -121,7 +124,7 @@ class LanczosBasis:
         T[j, j] = alpha
         if beta > np.finfo(self.V.dtype).eps * abs(T[j]).max():
             T[j + 1, j] = T[j, j + 1] = beta
-        elif self.locked + self.size < self.rows:  # the subspace is invariant: go on outside it
+        elif self.locked + self.size < self.dimension:  # an invariant subspace: go on outside it
             self._append_random()
         return alpha, T[j + 1, j]
 
@@ -144,9 +147,9 @@ class LanczosBasis:
     def gather_residual(self, coordinates: Array, residuals: Array, tie: Array) -> None:
         """Recombine the Ritz vectors of one value so that only the last has a residual."""
         couplings = self.T[self.size, : self.size] @ coordinates[:, tie]
-        turn, length = np.linalg.qr(couplings[::-1, None], "complete")
+        turn, lengths = np.linalg.qr(couplings[::-1, None], "complete")
         coordinates[:, tie] = coordinates[:, tie] @ turn[::-1, ::-1]
-        residuals[tie] = abs(length[::-1, 0])
+        residuals[tie] = abs(lengths[::-1, 0])
 
     def restart(self, values: Array, coordinates: Array) -> None:
         """Keep only these Ritz pairs, and the next vector."""
@@ -171,6 +174,9 @@ class LanczosBasis:
             block = parts[: len(coordinates), first : first + width]
             block[: len(weights)] = weights @ block
         return self.V[self.locked :][: len(weights)]
+
+    def _program(self, dtype: str, room: int) -> Lowered:
+        return _appending(dtype, self.rows, room)
 
     def _append_random(self) -> None:
         self._w[:] = self._rng.uniform(-1, 1, self.rows)

@@ -1,122 +1,186 @@
-"""`A v = λ M v`, and eigenvalues near a shift: by scipy's ARPACK, until it has missed no copy.
+"""`A x = λ M x`, and eigenvalues near a shift, as an operator that Lanczos can search.
 
-ARPACK may find a repeated eigenvalue only once. So the problem is posed again, with the values that
-were found moved to the least wanted of them. Any better value that it then has was missed.
+With `S = A - sigma M`, the operator is self-adjoint in the inner product of a matrix B:
+
+    mode        operator                its eigenvalues                B
+    no sigma    M⁻¹ A                   λ                              M
+    normal      S⁻¹ M                   1 / (λ - sigma)                M
+    buckling    S⁻¹ A                   λ / (λ - sigma)                A
+    cayley      1 + 2 sigma S⁻¹ M       (λ + sigma) / (λ - sigma)      M
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh, splu
+from numpy.linalg import LinAlgError
+from scipy.linalg import norm
 
-from specspmv.frozen import frozen
+from specspmv.operator.operator import Operator
 from specspmv.runtime.arrays import Array
-from specspmv.solvers.spectral.eigenvalues import ORDERS, ROUNDING
+from specspmv.solvers.spectral import inverses
+from specspmv.solvers.spectral.eigenvalues import ROUNDING
+from specspmv.solvers.spectral.lanczos import Apply
+from specspmv.solvers.spectral.products import product_with
+from specspmv.solvers.spectral.weighted import Weight, real_dot
 
-SWEEPS = 10  # scipy's `maxiter` over the rows, which a later run gets at least
-# For each `mode` with a shift, the eigenvalues of ARPACK's operator, to which `which` applies.
-TRANSFORMS: dict[str, Callable[[Array, float], Array]] = {
-    "normal": lambda values, sigma: 1 / (values - sigma),
-    "buckling": lambda values, sigma: values / (values - sigma),
-    "cayley": lambda values, sigma: (values + sigma) / (values - sigma),
-}
+MODES = "normal", "buckling", "cayley"
+NORM_STEPS = 3  # of the power method, since a bound on rounding needs only a rough norm
+# Pairs may err so many times as much as an inverse that is not our own, but no more than this.
+INHERITED, MOST_INHERITED = 100, 1e-2
+
+_length = partial(norm, check_finite=False)
 
 
-@frozen
 class Pencil:
-    """The arguments of scipy's `eigsh` that pose the problem."""
+    """For checked arguments. `inverse` is the caller's `OPinv` or `Minv`, if there is one.
 
-    A: Any
-    M: Any
-    sigma: float | None
-    which: str
-    Minv: Any
-    OPinv: Any
-    mode: str
-
-    def solve(self, k: int, tol: float, **options: Any) -> tuple[Array, Array]:
-        """`k` eigenpairs, the most wanted first. `options` are for scipy's first run."""
-        pencil, rng = self._factored(), np.random.default_rng(options.get("rng", 0))
-        values, vectors = self._best(k, *eigsh(k=k, tol=tol, **vars(pencil), **options))
-        ends = 2 if self.which == "BE" else 1
-        same = max(tol, ROUNDING * float(np.finfo(vectors.dtype).eps))
-        cycles = max(options["maxiter"] or 0, SWEEPS * len(vectors))
-        again = {"k": ends, "tol": tol, "ncv": options["ncv"], "maxiter": cycles}
-        for _ in range(k - ends):
-            # Under "BE" the two ends take turns, and each has its own least wanted value.
-            edges = np.roll(values[-ends:], k % ends)[np.arange(k) % ends]
-            start = rng.standard_normal(len(vectors)).astype(vectors.dtype)
-            more, others = eigsh(v0=start, **again, **vars(pencil._moved(vectors, edges)))
-            images = self._transformed(more)[:, None], self._transformed(edges)
-            is_new = ~np.isclose(*images, rtol=2 * same, atol=0).any(axis=1)
-            is_new &= _lies_outside(vectors, others)
-            before = values
-            values, vectors = self._best(
-                k, np.r_[values, more[is_new]], np.c_[vectors, others[:, is_new]]
-            )
-            if np.array_equal(values, before):
-                break
-        return values, vectors
-
-    def _transformed(self, values: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return values if self.sigma is None else TRANSFORMS[self.mode](values, self.sigma)
-
-    def _best(self, k: int, values: Array, vectors: Array) -> tuple[Array, Array]:
-        rising = np.argsort(images := self._transformed(values), kind="stable")
-        kept = rising[ORDERS[self.which](images[rising])][:k]
-        return values[kept], vectors[:, kept]
-
-    def _factored(self) -> Pencil:
-        """With the factors that scipy would make, so that all runs share them."""
-        A, M = self.A, self.M
-        if isinstance(M, LinearOperator) or self.Minv is not None or self.OPinv is not None:
-            return self
-        if self.sigma is None:
-            return self if M is None else replace(self, Minv=_inverse(M, A.dtype))
-        if isinstance(A, LinearOperator):
-            return self
-        mass = sp.eye_array(A.shape[0], dtype=A.dtype) if M is None else sp.csr_array(M)
-        return replace(self, OPinv=_inverse(A - self.sigma * mass, A.dtype))
-
-    def _moved(self, vectors: Array, values: Array) -> Pencil:
-        """The same problem, but that these eigenvectors have these values."""
-        images = vectors if self.M is None else aslinearoperator(self.M) @ vectors
-        duals = np.linalg.solve(vectors.conj().T @ images, images.conj().T).conj().T
-        A = _replaced(self.A, vectors, duals, images * values)
-        if self.OPinv is None or self.sigma is None:
-            return replace(self, A=A)
-        own = np.linalg.solve(vectors.conj().T @ images, vectors.conj().T).conj().T
-        inverse = _replaced(self.OPinv, images, own, vectors / (values - self.sigma))
-        return replace(self, A=A, OPinv=inverse)
-
-
-def _replaced(operator: Any, basis: Array, duals: Array, images: Array) -> LinearOperator:
-    """The Hermitian operator, but that it takes `basis` to `images`. `dualsᴴ basis` is one.
-
-    The basis is projected out before and after, since a shift near its values magnifies any rest.
+    `calls` is about how often the operator will be applied. A shift that is an eigenvalue is moved
+    a little if it `may_move`, and else raises LinAlgError.
     """
-    inner, basis_h, duals_h = aslinearoperator(operator), basis.conj().T, duals.conj().T
 
-    def apply(x: Array) -> Array:
-        coordinates = duals_h @ x.ravel()
-        y = inner @ (x.ravel() - basis @ coordinates)
-        return y - duals @ (basis_h @ y) + images @ coordinates
+    def __init__(
+        self,
+        A: Any,
+        M: Any,
+        sigma: float | None,
+        mode: str,
+        inverse: Any,
+        dtype: np.dtype[Any],
+        calls: int,
+        may_move: bool,
+    ) -> None:
+        self.rows, self.dtype, self.sigma = int(A.shape[0]), dtype, sigma
+        self._mode, self._eps = mode, float(np.finfo(dtype).eps)
+        only_checks = sigma is not None and mode != "buckling"
+        self.context, self._A, _ = product_with(A, dtype, 1 if only_checks else calls)
+        self._M: Apply = product_with(M, dtype, calls)[1] if M is not None else _copy
+        self._A_norm, self._M_norm = self._norm(self._A, "A"), self._norm(self._M, "M")
+        self._solves = self._inverse(A, M, inverse, may_move)
+        self._inherited = 0.0 if self._solves.is_exact else self._inverse_error()
+        self.weight = self._weight(A, M)
+        # The operator is `apply(B x) + own x`; or `apply(x)`, if this is None.
+        self.own = None if sigma is None else float(mode == "cayley")
 
-    return LinearOperator(inner.shape, apply, dtype=basis.dtype)
+    def apply(self, x: Array, y: Array) -> None:
+        self._solves.one(self._times(self._A, x) if self.sigma is None else x, y)
+        if self.sigma is not None and self._mode == "cayley":
+            y *= 2 * self.sigma
+
+    def nearness(self, images: Any) -> Array:
+        """For eigenvalues of the operator, a multiple of `1 / |λ - sigma|`."""
+        return np.abs(images - (self._mode != "normal"))
+
+    def polished(self, vectors: Array, settled: Array) -> Array:
+        """The rows, improved by inverse iteration, orthonormal in turn and to those `settled`.
+
+        A step restores what B does not see, and damps the errors that A would magnify. But it
+        magnifies those along pairs nearer the shift, so it is kept only where it helps.
+        """
+        if self.sigma is None or not len(vectors):
+            return vectors
+        trials, residuals = vectors, [self._measured(x)[1] / _length(x) for x in vectors]
+        for multiply in (self._A, self._M)[self._mode != "buckling" :]:
+            trials = self._solves.many(np.array([self._times(multiply, x) for x in trials]))
+            trials /= abs(trials).max(axis=1, keepdims=True)
+            for i, x in enumerate(trials):
+                if (residual := self._measured(x)[1] / _length(x)) < residuals[i]:
+                    vectors[i], residuals[i] = x, residual
+        vectors, B = np.concatenate([settled, vectors]), self.weight.multiply
+        for i in range(len(settled), len(vectors)):
+            x, earlier = vectors[i], vectors[:i]
+            for _ in range(2):
+                parts = np.einsum("ij,j", earlier, self._times(B, x).conj()).conj()
+                x -= np.einsum("i,ij", parts, earlier)
+            x /= abs(real_dot(x, self._times(B, x))) ** 0.5
+        return vectors[len(settled) :]
+
+    def checked(
+        self, vectors: Array, tolerance: float, restarts: int, largest: float
+    ) -> tuple[Array, Array]:
+        """The Rayleigh quotients, and whether each pair's true residual is small enough.
+
+        `largest` is the norm of the operator, which bounds the accuracy if there is no shift.
+        """
+        values, passes = np.empty(len(vectors)), np.empty(len(vectors), bool)
+        rounding = ROUNDING * self._eps * (1 + restarts) ** 0.5
+        for i, x in enumerate(vectors):
+            values[i], residual, Mx_length = self._measured(x)
+            size = abs(values[i]) + abs(self.sigma or 0)
+            scale = self._A_norm + (largest if self.sigma is None else size) * self._M_norm
+            allowed = (tolerance + self._inherited) * size * Mx_length
+            passes[i] = residual <= allowed + rounding * scale * _length(x) < np.inf
+        return values, passes
+
+    def _measured(self, x: Array) -> tuple[float, float, float]:
+        """The Rayleigh quotient, and the lengths of its residual and of `M x`."""
+        Ax, Mx = self._times(self._A, x), self._times(self._M, x)
+        value = float(np.divide(real_dot(x, Ax), real_dot(x, Mx)))
+        return value, _length(Ax - value * Mx), _length(Mx)
+
+    def _inverse(self, A: Any, M: Any, given: Any, may_move: bool) -> inverses.Solves:
+        if given is not None:
+            return inverses.by_operator(given, self.dtype)
+        M = sp.eye_array(self.rows, dtype="f", format="csr") if M is None else M
+        needed = [M] if self.sigma is None else [A, M]
+        if not all(isinstance(X, Operator | sp.csr_array) for X in needed):
+            return inverses.by_minres(self._inverted, self.rows, self.dtype)
+        real = self.dtype.char.lower()
+        *others, M = (X.tocsr().astype(np.promote_types(X.dtype, real), copy=False) for X in needed)
+        if self.sigma is not None:
+            solves, self.sigma = inverses.by_shifted_factors(
+                others[0], M, self.sigma, may_move, self.dtype, self.context
+            )
+            return solves
+        try:
+            return inverses.by_factors(M, self.dtype, self.context)
+        except LinAlgError as error:
+            raise LinAlgError("M is singular, which it may be only with a sigma") from error
+
+    def _inverted(self, x: Array) -> Array:
+        """The product with the matrix whose inverse is needed."""
+        x = np.ascontiguousarray(x, self.dtype)
+        Mx = self._times(self._M, x)
+        return Mx if self.sigma is None else self._times(self._A, x) - self.sigma * Mx
+
+    def _inverse_error(self) -> float:
+        """What an inexact inverse, such as an iterative solve, adds to the tolerance."""
+        b = self._random()
+        x, M_norm = self._times(self._solves.one, b), self._M_norm
+        scale = M_norm if self.sigma is None else self._A_norm + abs(self.sigma) * M_norm
+        error = _length(b - self._inverted(x)) - self._eps * scale * _length(x)
+        return float(np.clip(INHERITED * error / _length(b), 0, MOST_INHERITED))
+
+    def _weight(self, A: Any, M: Any) -> Weight:
+        B, multiply, name, size = M, self._M, "M", self._M_norm
+        if self.sigma is not None and self._mode == "buckling":
+            B, multiply, name, size = A, self._A, "for buckling, A", self._A_norm
+        diagonal = B.diagonal().real if isinstance(B, Operator | sp.csr_array) else None
+        if diagonal is not None:
+            diagonal = diagonal.astype(self.dtype.char.lower())
+            if diagonal.min() < -self._eps * size:
+                raise ValueError(f"{name} must be positive semidefinite, and is not")
+        is_definite = B is None or self.sigma is None
+        return Weight(multiply, name, size, diagonal, None if is_definite else self._solves.one)
+
+    def _norm(self, multiply: Apply, name: str) -> float:
+        x = self._random()
+        for _ in range(NORM_STEPS):
+            x = self._times(multiply, x / (_length(x) or 1))
+            if not np.isfinite(x).all():
+                raise ValueError(f"{name} gives NaN or infinity")
+        return float(_length(x))
+
+    def _random(self) -> Array:
+        return np.random.default_rng(0).uniform(-1, 1, self.rows).astype(self.dtype)
+
+    def _times(self, multiply: Apply, x: Array) -> Array:
+        multiply(x, y := np.empty(self.rows, self.dtype))
+        return y
 
 
-def _lies_outside(found: Array, others: Array) -> Array:
-    """Whether each of the others is more than a combination of the vectors that were found."""
-    rest = others - found @ np.linalg.lstsq(found, others)[0]
-    return np.linalg.norm(rest, axis=0) > 0.1 * np.linalg.norm(others, axis=0)
-
-
-def _inverse(matrix: Any, dtype: np.dtype[Any]) -> LinearOperator:
-    columns = sp.csc_array(matrix, dtype=np.result_type(matrix.dtype, dtype))
-    return LinearOperator(columns.shape, splu(columns).solve, dtype=columns.dtype)
+def _copy(x: Array, y: Array) -> None:
+    y[:] = x

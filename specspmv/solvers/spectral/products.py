@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.values import sampled_entries
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
+from specspmv.operator import repeated
+from specspmv.operator.inside import tuned_of
+from specspmv.operator.operator import Operator
 from specspmv.plan import Plan
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks, parallel
 from specspmv.runtime.target import cache_bytes
+from specspmv.solvers.maps import adapted
+from specspmv.solvers.spectral.filters import Filter
 from specspmv.solvers.spectral.hermitian import with_values
+from specspmv.solvers.spectral.lanczos import Apply
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuning.general import plain_plan
 from specspmv.tuning.products import repays_tuning
 from specspmv.tuning.tuner import Tuner
+
+LEAST_FILTERED_ROWS = 1000  # with fewer, orthogonalising costs less than a filter's own overhead
 
 
 def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
@@ -29,6 +40,23 @@ def tuned_for(problem: Problem, calls: float) -> TunedMatrix:
         tuner = Tuner(calls=int(min(calls, 1e9)), progress=False)
         return TunedMatrix.chosen(problem, tuner, perf_counter())
     return TunedMatrix.unchecked(problem, plain_plan(problem))
+
+
+def product_with(
+    A: Any, dtype: np.dtype[Any], calls: int
+) -> tuple[Context, Apply, Callable[[Filter], Apply] | None]:
+    """The context of the vector work, the product with A, and that with a filter if it pays."""
+    context = Context.of(None, cache=True)
+    if not isinstance(A, Operator | sp.csr_array):
+        function = adapted(A.matvec, np.dtype(A.dtype), dtype, rounds=False)
+        return context, lambda x, y: np.copyto(y, function(x.copy())), None
+    tuned = tuned_of(A) if isinstance(A, Operator) else tuned_for(Problem(A, context), calls)
+
+    def filtered(filter: Filter) -> Apply:
+        weights, bounds = filter.coefficients, filter.bounds
+        return lambda x, y: repeated.chebyshev(tuned, weights, x, bounds, y)
+
+    return tuned.context, tuned.run(dtype), filtered if A.shape[0] >= LEAST_FILTERED_ROWS else None
 
 
 class Split(NamedTuple):

@@ -88,7 +88,7 @@ def test_bad_arguments_are_refused(bad):
 
 
 @pytest.mark.parametrize("options", [{"sigma": 0.1}, {"M": 2 * sp.eye_array(63, format="csc")}])
-def test_other_modes_are_scipys(options):
+def test_other_modes_agree_with_scipys(options):
     assert_allclose(eigsh(tuned(SMALL), **options)[0], linalg.eigsh(SMALL, **options)[0])
 
 
