@@ -47,7 +47,7 @@ def eigsh(
         or to `λ / (λ - sigma)` ("buckling", where A is the semidefinite one), or to
         `(λ + sigma) / (λ - sigma)` ("cayley").
     OPinv, Minv: the inverse of `A - sigma M`, or without `sigma` of M. By default `factorize`
-        makes it, or `minres` applies it if a LinearOperator gives no entries.
+        makes it, or `minres` applies it for a LinearOperator of over 100 rows without entries.
     which: the largest ("LA") or smallest ("SA"); the same by magnitude ("LM", "SM"); or half from
         each end ("BE").
     v0, rng: the first vector, or the seed or generator of a random one.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator
 
+from specspmv.operator.operator import Operator
 from specspmv.preconditioners.base import inverse_of
 from specspmv.preconditioners.complete import factorize
 from specspmv.program.executable import Executable
@@ -24,6 +25,7 @@ from specspmv.solvers.spectral.lanczos import Apply
 
 # A shift that is an eigenvalue moves down by so many epsilons of the usual `A[i, i] / M[i, i]`.
 NUDGES = 64, 4096
+MOST_PROBED_ROWS = 100  # a product for each column then costs less than a few iterative solves
 MINRES_GOAL = 2  # epsilons. A solve that stalls short of it serves if it has half the digits.
 
 
@@ -33,6 +35,16 @@ class Solves(NamedTuple):
     one: Apply
     many: Callable[[Array], Array]
     is_exact: bool = False
+
+
+def entries(X: Any) -> Any:
+    """A checked argument as CSR, or None if it is a large LinearOperator that gives no entries."""
+    if isinstance(X, Operator | sp.csr_array):
+        return X.tocsr()
+    if X.shape[0] > MOST_PROBED_ROWS:
+        return None
+    columns = [np.array(X.matvec(unit)) for unit in np.eye(X.shape[0], dtype=X.dtype)]
+    return sp.csr_array(np.transpose(columns))
 
 
 def by_factors(matrix: sp.csr_array, dtype: np.dtype[Any], context: Context) -> Solves:
@@ -68,13 +80,13 @@ def by_shifted_factors(
     may_move: bool,
     dtype: np.dtype[Any],
     context: Context,
-) -> tuple[Solves, float]:
-    """Those with `A - sigma M`, and the shift, which is another only if it `may_move`."""
+) -> Iterator[tuple[Solves, float]]:
+    """Those with `A - sigma M`, and the shift. If it `may_move`, then those for shifts nearby."""
     with suppress(LinAlgError):
-        return by_factors(A - sigma * M if sigma else A, dtype, context), sigma
+        yield by_factors(A - sigma * M if sigma else A, dtype, context), sigma
     for shift in shifts_near(sigma, A, M) if may_move else ():
         with suppress(LinAlgError):
-            return by_factors(A - shift * M, dtype, context), shift
+            yield by_factors(A - shift * M, dtype, context), shift
     raise LinAlgError(
         f"A - sigma M is singular: sigma={sigma} is an eigenvalue, so choose another; "
         "or A and M share a null vector"

@@ -11,6 +11,7 @@ With `S = A - sigma M`, the operator is self-adjoint in the inner product of a m
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -59,16 +60,29 @@ class Pencil:
         self.context, self._A, _ = product_with(A, dtype, 1 if only_checks else calls)
         self._M: Apply = product_with(M, dtype, calls)[1] if M is not None else _copy
         self._A_norm, self._M_norm = self._norm(self._A, "A"), self._norm(self._M, "M")
-        self._solves = self._inverse(A, M, inverse, may_move)
+        self._shifts: Iterator[tuple[inverses.Solves, float]] | None = None
+        self._solves: inverses.Solves = self._inverse(A, M, inverse, may_move)
         self._inherited = 0.0 if self._solves.is_exact else self._inverse_error()
         self.weight = self._weight(A, M)
+        self._may_be_singular = sigma is not None and (M is not None or mode == "buckling")
         # The operator is `apply(B x) + own x`; or `apply(x)`, if this is None.
         self.own = None if sigma is None else float(mode == "cayley")
+
+    @property
+    def purify(self) -> Apply | None:
+        """If B may be singular, what takes `B x` to a combination of eigenvectors."""
+        return self._solves.one if self._may_be_singular else None
 
     def apply(self, x: Array, y: Array) -> None:
         self._solves.one(self._times(self._A, x) if self.sigma is None else x, y)
         if self.sigma is not None and self._mode == "cayley":
             y *= 2 * self.sigma
+
+    def move_shift(self) -> bool:
+        """Go on to the next shift that can be factored. False if no shift is factored here."""
+        if self._shifts:
+            self._solves, self.sigma = next(self._shifts)
+        return self._shifts is not None
 
     def nearness(self, images: Any) -> Array:
         """For eigenvalues of the operator, a multiple of `1 / |λ - sigma|`."""
@@ -125,16 +139,17 @@ class Pencil:
         if given is not None:
             return inverses.by_operator(given, self.dtype)
         M = sp.eye_array(self.rows, dtype="f", format="csr") if M is None else M
-        needed = [M] if self.sigma is None else [A, M]
-        if not all(isinstance(X, Operator | sp.csr_array) for X in needed):
+        needed = [inverses.entries(X) for X in ([M] if self.sigma is None else [A, M])]
+        if any(X is None for X in needed):
             return inverses.by_minres(self._inverted, self.rows, self.dtype)
         real = self.dtype.char.lower()
-        *others, M = (X.tocsr().astype(np.promote_types(X.dtype, real), copy=False) for X in needed)
+        *others, M = (X.astype(np.promote_types(X.dtype, real), copy=False) for X in needed)
         if self.sigma is not None:
-            solves, self.sigma = inverses.by_shifted_factors(
+            self._shifts = inverses.by_shifted_factors(
                 others[0], M, self.sigma, may_move, self.dtype, self.context
             )
-            return solves
+            self.move_shift()
+            return self._solves
         try:
             return inverses.by_factors(M, self.dtype, self.context)
         except LinAlgError as error:
@@ -163,8 +178,7 @@ class Pencil:
             diagonal = diagonal.astype(self.dtype.char.lower())
             if diagonal.min() < -self._eps * size:
                 raise ValueError(f"{name} must be positive semidefinite, and is not")
-        is_definite = B is None or self.sigma is None
-        return Weight(multiply, name, size, diagonal, None if is_definite else self._solves.one)
+        return Weight(multiply, name, size, diagonal)
 
     def _norm(self, multiply: Apply, name: str) -> float:
         x = self._random()

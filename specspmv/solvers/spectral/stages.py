@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from specspmv.runtime.arrays import Array
 from specspmv.solvers.spectral.eigenvalues import ORDERS, EigenSearch
@@ -75,11 +76,20 @@ class PencilSearch:
     def __post_init__(self) -> None:
         pencil, diagonal = self.pencil, self.pencil.weight.diagonal
         self._rank = pencil.rows if diagonal is None else int(np.count_nonzero(diagonal))
-        self._settled = Found(np.empty(0), np.empty(0), np.empty((0, pencil.rows), pencil.dtype))
         self._eps, self._aim = float(np.finfo(pencil.dtype).eps), self.tolerance
 
     def run(self, k: int, which: str) -> tuple[Array, Array]:
         """The converged eigenvalues in rising order, and their vectors as rows."""
+        while True:
+            try:
+                return self._in_stages(k, which)
+            except LinAlgError:  # it may take a solve to show that factors are singular
+                if not self.pencil.move_shift():
+                    raise
+
+    def _in_stages(self, k: int, which: str) -> tuple[Array, Array]:
+        vectors = np.empty((0, self.pencil.rows), self.pencil.dtype)
+        self._settled: Found = Found(np.empty(0), np.empty(0), vectors)
         for stage in range(1, MOST_STAGES + 1):
             may_settle = self.pencil.sigma is not None and stage < MOST_STAGES
             found, missing, is_spoilt = self._beside_settled(k, which, may_settle)
@@ -139,7 +149,7 @@ class PencilSearch:
 
     def _stage(self, k: int, which: str, may_settle: bool) -> _Stage:
         pencil, outside = self.pencil, self._settled.vectors
-        shape, weight = (self.most, pencil.rows), pencil.weight
+        shape, weight = (self.most, pencil.rows), pencil.weight._replace(purify=pencil.purify)
         basis = WeightedBasis(
             shape, pencil.context, self.rng, k, weight, pencil.own, outside, self._rank
         )

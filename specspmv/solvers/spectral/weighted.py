@@ -32,7 +32,7 @@ class Weight(NamedTuple):
     name: str
     norm: float
     diagonal: Array | None
-    purify: Apply | None
+    purify: Apply | None = None
 
 
 class Exhausted(Exception):

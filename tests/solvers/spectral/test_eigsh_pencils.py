@@ -95,6 +95,7 @@ def test_ten_modes_take_few_solves_and_none_of_scipys(steps, monkeypatch):
 
 @pytest.mark.parametrize("k", [3, 6, 10, 26])
 @pytest.mark.parametrize("sigma", [-1e-2, -1e-5, -1e-9, -1e-13, 0])
+@pytest.mark.thinned
 def test_rigid_modes_hide_neither_each_other_nor_the_rest(sigma, k):
     A, M = floating(4, 6), sp.block_diag([sp.eye_array(64) - gallery.poisson(4, 4, 4) / 20] * 6)
     values, vectors = found = eigsh(A, k, M, sigma, rng=k)
@@ -197,3 +198,18 @@ def test_pairs_that_are_not_true_are_not_returned():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         eigsh(CUBE, rng=0, **options)
+
+
+@pytest.mark.parametrize("sigma", [None, 0, 1.5])
+def test_large_operators_without_entries_are_solved_with_iteratively(sigma):
+    A, M = gallery.diffusion(5, 5, 5), sp.eye_array(125) - gallery.poisson(5, 5, 5) / 20
+    exact = spectrum(A, M)
+    best = np.argsort(-exact if sigma is None else abs(exact - sigma))[:3]
+    found = eigsh(linalg.aslinearoperator(A), 3, linalg.aslinearoperator(M), sigma, rng=0)
+    assert_pairs(A, M, found, exact[best])
+
+
+def test_supports_imposed_by_a_penalty():
+    is_free = np.arange(343) >= 49
+    values, _ = eigsh(CUBE + sp.diags_array(1e25 * ~is_free), 6, MASS, 0, rng=0)
+    assert_allclose(values, spectrum(CUBE[49:, 49:], MASS[49:, 49:])[:6], 1e-12)
