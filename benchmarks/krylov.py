@@ -2,12 +2,14 @@
 
     python benchmarks/krylov.py iterations [symmetric.npz ...]
     python benchmarks/krylov.py eigsh spin_chain.npz
+    python benchmarks/krylov.py modes
     python benchmarks/krylov.py expm spin_chain.npz --time 5
     python benchmarks/krylov.py gmres diffusion_7pt.npz
 
 Without files, each takes a small matrix of the gallery. `iterations` and `gmres` time a fixed
 number of iterations on a tuned operator. `eigsh` and `expm` start from the scipy matrix, so their
-set-up counts. The two sides take turns, and the speed-up is the median over the rounds.
+set-up counts. So does `modes`, which finds ten vibration modes of its own elastic beam. The two
+sides take turns, and the speed-up is the median over the rounds.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from job_systems import Mesh, beam
 from scipy.sparse import linalg
 
 import specspmv
@@ -30,6 +33,7 @@ from specspmv.tuned.explain import duration
 
 GOALS = {"minres": 5, "lsqr": 5, "lsmr": 5, "eigsh": 4, "expm_multiply": 8, "gmres": 1.5}
 ITERATIONS, RESTART, STEPS = 120, 30, 5
+BEAM_SIZE, BEAM_WIDTH = 0.17, 11  # for 19,602 rows
 
 
 def compare(name: str, ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int) -> Any:
@@ -72,8 +76,20 @@ def iterations(A: sp.csr_array, b: np.ndarray, options: argparse.Namespace) -> N
 
 def eigsh(A: sp.csr_array, b: np.ndarray, options: argparse.Namespace) -> None:
     calls = (partial(home.eigsh, A, 6, which="SA", v0=b) for home in (solvers, linalg))
-    found = compare("eigsh", next(calls), next(calls), options.rounds)
-    ours, theirs = (np.linalg.norm(A @ X - X * values, axis=0).max() for values, X in found)
+    note_pairs(A, sp.eye_array(len(b)), compare("eigsh", next(calls), next(calls), options.rounds))
+
+
+def modes(options: argparse.Namespace) -> None:
+    K = beam(np.random.default_rng(0), BEAM_SIZE)["A"]
+    mesh = Mesh(np.random.default_rng(0), 5 * BEAM_WIDTH, BEAM_WIDTH, BEAM_WIDTH)  # the beam's own
+    M = sp.kron(mesh.mass(), sp.eye_array(3), "csr")[-K.shape[0] :, -K.shape[0] :]
+    print(f"beam: {K.shape[0]:,} rows", flush=True)
+    calls = (partial(home.eigsh, K, 10, M=M, sigma=0) for home in (solvers, linalg))
+    note_pairs(K, M, compare("eigsh", next(calls), next(calls), options.rounds))
+
+
+def note_pairs(A: Any, M: Any, found: Any) -> None:
+    ours, theirs = (np.linalg.norm(A @ X - M @ X * values, axis=0).max() for values, X in found)
     gap = abs(found[0][0] - found[1][0]).max()
     note(f"residuals {ours:.1e} against {theirs:.1e}; the eigenvalues differ by {gap:.1e}")
 
@@ -97,11 +113,13 @@ def gmres(A: sp.csr_array, b: np.ndarray, options: argparse.Namespace) -> None:
 def main() -> None:
     rows = {row.__name__: row for row in (iterations, eigsh, expm, gmres)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("row", choices=rows)
+    parser.add_argument("row", choices=[*rows, "modes"])
     parser.add_argument("files", nargs="*", type=Path, help="symmetric matrices, but for gmres")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--time", type=float, default=1.0, help="the t of exp(-i t A)")
     options = parser.parse_args()
+    if options.row == "modes":
+        return modes(options)
     for path in options.files or [None]:
         A = specspmv.read(path) if path else specspmv.gallery.diffusion(20, 20, 20)
         print(f"{path.name if path else 'diffusion'}: {A.shape[0]:,} rows", flush=True)
