@@ -29,7 +29,7 @@ MOST_PROBED_ROWS = 100  # a product for each column then costs less than a few i
 MINRES_GOAL = 2  # epsilons. A solve that stalls short of it serves if it has half the digits.
 
 
-class Solves(NamedTuple):
+class Inversion(NamedTuple):
     """For one vector, and for each row of an array. Only our own factors are known to be exact."""
 
     one: Apply
@@ -47,7 +47,7 @@ def entries(X: Any) -> Any:
     return sp.csr_array(np.transpose(columns))
 
 
-def by_factors(matrix: sp.csr_array, dtype: np.dtype[Any], context: Context) -> Solves:
+def by_factors(matrix: sp.csr_array, dtype: np.dtype[Any], context: Context) -> Inversion:
     """For vectors of this type. A singular matrix raises LinAlgError."""
     factors, rows = factorize(matrix, threads=context.threads), matrix.shape[0]
 
@@ -61,7 +61,7 @@ def by_factors(matrix: sp.csr_array, dtype: np.dtype[Any], context: Context) -> 
     if factors.kind == "cholesky":  # which is stable, so that no solve needs a check
         program = Program(listing, x=vector(dtype.char, rows), y=vector(dtype.char, rows, "out"))
         one = Executable(program, context).run_checked
-    return Solves(one, lambda X: np.ascontiguousarray(factors.solve(X.T).T), True)
+    return Inversion(one, lambda X: np.ascontiguousarray(factors.solve(X.T).T), True)
 
 
 def shifts_near(sigma: float, A: sp.csr_array, M: sp.csr_array) -> list[float]:
@@ -80,7 +80,7 @@ def by_shifted_factors(
     may_move: bool,
     dtype: np.dtype[Any],
     context: Context,
-) -> Iterator[tuple[Solves, float]]:
+) -> Iterator[tuple[Inversion, float]]:
     """Those with `A - sigma M`, and the shift. If it `may_move`, then those for shifts nearby."""
     with suppress(LinAlgError):
         yield by_factors(A - sigma * M if sigma else A, dtype, context), sigma
@@ -93,13 +93,13 @@ def by_shifted_factors(
     )
 
 
-def by_operator(inverse: Any, dtype: np.dtype[Any]) -> Solves:
+def by_operator(inverse: Any, dtype: np.dtype[Any]) -> Inversion:
     """By the caller's own inverse."""
     function = inverse.matvec if isinstance(inverse, LinearOperator) else inverse.dot
     return _in_turn(adapted(function, np.dtype(inverse.dtype), dtype, rounds=True))
 
 
-def by_minres(product: Callable[[Array], Array], rows: int, dtype: np.dtype[Any]) -> Solves:
+def by_minres(product: Callable[[Array], Array], rows: int, dtype: np.dtype[Any]) -> Inversion:
     operator, eps = LinearOperator((rows, rows), product, dtype=dtype), float(np.finfo(dtype).eps)
 
     def solve(b: Array) -> Array:
@@ -114,7 +114,7 @@ def by_minres(product: Callable[[Array], Array], rows: int, dtype: np.dtype[Any]
     return _in_turn(solve)
 
 
-def _in_turn(solve: Callable[[Array], Array]) -> Solves:
+def _in_turn(solve: Callable[[Array], Array]) -> Inversion:
     def one(x: Array, y: Array) -> None:
         np.copyto(y, solve(x.copy()))
 
@@ -124,4 +124,4 @@ def _in_turn(solve: Callable[[Array], Array]) -> Solves:
             one(x, y)
         return Y
 
-    return Solves(one, many)
+    return Inversion(one, many)

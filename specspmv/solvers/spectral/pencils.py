@@ -60,8 +60,8 @@ class Pencil:
         self.context, self._A, _ = product_with(A, dtype, 1 if only_checks else calls)
         self._M: Apply = product_with(M, dtype, calls)[1] if M is not None else _copy
         self._A_norm, self._M_norm = self._norm(self._A, "A"), self._norm(self._M, "M")
-        self._shifts: Iterator[tuple[inverses.Solves, float]] | None = None
-        self._solves: inverses.Solves = self._inverse(A, M, inverse, may_move)
+        self._shifts: Iterator[tuple[inverses.Inversion, float]] | None = None
+        self._solves: inverses.Inversion = self._inverse(A, M, inverse, may_move)
         self._inherited = 0.0 if self._solves.is_exact else self._inverse_error()
         self.weight = self._weight(A, M)
         self._may_be_singular = sigma is not None and (M is not None or mode == "buckling")
@@ -135,7 +135,7 @@ class Pencil:
         value = float(np.divide(real_dot(x, Ax), real_dot(x, Mx)))
         return value, _length(Ax - value * Mx), _length(Mx)
 
-    def _inverse(self, A: Any, M: Any, given: Any, may_move: bool) -> inverses.Solves:
+    def _inverse(self, A: Any, M: Any, given: Any, may_move: bool) -> inverses.Inversion:
         if given is not None:
             return inverses.by_operator(given, self.dtype)
         M = sp.eye_array(self.rows, dtype="f", format="csr") if M is None else M
