@@ -31,6 +31,7 @@ from specspmv.direct.solver import DirectSolver
 from specspmv.operator.inside import tuned_of
 from specspmv.powers import passes
 from specspmv.powers.blocking import SINGLE
+from specspmv.preconditioners.saddle import saddle
 from specspmv.preconditioners.superlu import ConvertedSuperLU
 from specspmv.runtime.context import Context
 from specspmv.runtime.target import cache_bytes
@@ -97,6 +98,9 @@ def lower(A: sp.csr_array) -> sp.csr_array:
 
 
 def preconditioner(name: str, A: sp.csr_array, context: Context) -> Callable[[], Any]:
+    if name == "saddle":
+        require(A.shape[0] == A.shape[1] and survey(Problem(A, context)).is_saddle)
+        return partial(saddle, plain(A, context))
     S = system(A, context, None if name in ("ilu", "ssor", "amg") else "definite")
     if name == "amg":
         S.pack()
@@ -301,7 +305,7 @@ OPERATIONS: dict[str, Case] = {
     "csr": lambda A, c: Job(product(plain(A, c))),
     "many vectors": many_plain,
     "substitution": substitution,
-    **{method: partial(with_jacobi, method) for method in PRODUCTS},
+    **{method: partial(with_jacobi, method) for method in PRODUCTS if method != "cocg"},
     **{M: lambda A, c, M=M: applied(preconditioner(M, A, c)(), A) for M in SET_UP},
     **{
         f"block cg with {M}": lambda A, c, M=M: iterating(block_runner(M, A, c), BLOCK_COLUMNS)

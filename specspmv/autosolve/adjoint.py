@@ -15,6 +15,7 @@ from specspmv.autosolve.iteration import Iteration
 from specspmv.autosolve.scaling import Scaling
 from specspmv.preconditioners import inputs
 from specspmv.preconditioners.base import CyclePreconditioner
+from specspmv.preconditioners.saddle import SaddlePreconditioner
 from specspmv.runtime.arrays import Array
 from specspmv.tuned.orientation import ADJOINT, AS_GIVEN, TRANSPOSE, Orientation
 
@@ -85,7 +86,7 @@ def shared_preconditioner(
     if not isinstance(M, LinearOperator):
         return None
     if isinstance(runner, DirectSolve) or not is_hermitian:
-        if isinstance(M, CyclePreconditioner):
+        if isinstance(M, CyclePreconditioner | SaddlePreconditioner):
             return None
         M = M.H
     if not scaling.is_applied:

@@ -16,6 +16,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.solvers import arguments
 from specspmv.solvers.bicgstab import listing as bicgstab
 from specspmv.solvers.cg import listing as cg
+from specspmv.solvers.cocg import listing as cocg
 from specspmv.solvers.driver import Answer, Column, Driver, Review
 from specspmv.solvers.gmres import Gmres
 from specspmv.solvers.minres import listing as minres
@@ -25,6 +26,7 @@ from specspmv.spmm.packed_matrix import PackedMatrix
 RESTART = 30
 LISTINGS: dict[str, Listing] = {
     "cg": cg,
+    "cocg": cocg,
     "minres": minres,
     "bicgstab": bicgstab,
     "gmres": Gmres(RESTART, reports_x=True, limits_iterations=True),

@@ -31,7 +31,7 @@ from specspmv.tuning.prices import Price
 DIGIT_ITERATIONS = 1.1
 # Where Jacobi takes k iterations, incomplete factors take about FACTORS_SHARE * k**FACTORS_POWER.
 FACTORS_SHARE, FACTORS_POWER = 0.5, 0.9
-CYCLES_PER_DIGIT = 2.0  # of multigrid
+CYCLES_PER_DIGIT = {"amg": 2.0, "saddle": 9.0}  # of multigrid, alone and on a block
 PLATEAU = 3.0  # a residual that has not fallen in k iterations is given this many times k more
 CYCLES_PLATEAU = 30.0  # the same for multigrid, which falls at once where it suits
 RETURN_DOUBT = 3.0  # a stage that was left is believed to be slow for so many times longer
@@ -45,9 +45,10 @@ FIRST_FORECAST = 8  # iterations before a forecast is believed
 # A stage has stalled if the second half of its iterations has gained fewer digits than this, once
 # it has had its patience in products. Conjugate gradients do converge after long plateaus.
 STALLED_DIGITS = 0.3
-PATIENCE = {"cg": 20_000, "minres": 10_000, "bicgstab": 3000, "gmres": 3000}
+PATIENCE = {"cg": 20_000, "cocg": 10_000, "minres": 10_000, "bicgstab": 3000, "gmres": 3000}
 # The products that one with a preconditioner counts as, which also ranks the preconditioners.
-STRENGTH = dict.fromkeys((*SET_UP, "given"), 4.0) | {"none": 1.0, "jacobi": 1.05, "amg": 9.0}
+STRENGTH = dict.fromkeys((*SET_UP, "given"), 4.0) | {"none": 1.0, "jacobi": 1.05}
+STRENGTH |= {"amg": 9.0, "saddle": 10.0}
 DIVERGED_DIGITS = 6.0  # lost since the stage's best
 
 # Whatever its forecast, a stage is left once it has taken so many times what another would in all.
@@ -172,7 +173,7 @@ def forecast(stage: Stage, history: Sequence[Progress], at: Outlook, doubt: floa
     """
     (done, digits), first = history[-1], history[0].digits
     earlier = next((p for p in reversed(history) if 2 * p.iterations <= done), history[0])
-    plateau = CYCLES_PLATEAU if stage.preconditioner == "amg" else PLATEAU
+    plateau = CYCLES_PLATEAU if stage.preconditioner in CYCLES_PER_DIGIT else PLATEAU
     gained, ceiling = earlier.digits - digits, plateau * (done + at.earlier)
     if at.digit_iterations:
         ceiling = max(ceiling, at.digit_iterations * first - done)
@@ -294,8 +295,8 @@ def _seconds_of(stage: Stage, jacobi: float, digits: float, at: Outlook) -> floa
 
 def _iterations_of(stage: Stage, jacobi: float, digits: float) -> float:
     """A stage's iterations for so many digits, for which Jacobi takes `jacobi`."""
-    if stage.preconditioner == "amg":
-        return CYCLES_PER_DIGIT * digits / PRODUCTS[stage.method]
+    if stage.preconditioner in CYCLES_PER_DIGIT:
+        return CYCLES_PER_DIGIT[stage.preconditioner] * digits / PRODUCTS[stage.method]
     if stage.preconditioner in SET_UP:
         return float(FACTORS_SHARE * max(jacobi, 0.0) ** FACTORS_POWER)
     return jacobi

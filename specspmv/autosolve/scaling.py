@@ -85,7 +85,7 @@ def scaling_for(
             roots = last.rows if _spread(roots / last.rows) <= EVEN else roots
         return Scaling(roots, roots, True)
     sizes = with_data(matrix, abs(matrix.data).astype(float, copy=False))
-    is_hermitian = found.kind == "Hermitian"
+    is_hermitian = found.kind != "general"  # in its sizes
     by_rows, by_columns = _maxima(sizes, is_hermitian)
     if max(_spread(by_rows), _spread(by_columns)) <= EXTREME:
         # Units that cancel on the diagonal show only where a row differs from its column.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +19,12 @@ from specspmv.autosolve.mixed import SinglePrecision
 from specspmv.autosolve.stages import DIRECT, JACOBI_CG, SET_UP, Stage
 from specspmv.autosolve.survey import MatrixSurvey
 from specspmv.preconditioners.amg import amg
+from specspmv.preconditioners.saddle import saddle
 from specspmv.runtime.arrays import Array
 from specspmv.solvers import arguments
 from specspmv.tuning.prices import note_code
+
+WITH_MODES: dict[str, Callable[..., Any]] = {"amg": amg, "saddle": saddle}
 
 
 @dataclass
@@ -124,6 +128,9 @@ class SetUps:
         with self._journal.timing(f"set-up of {name}"):
             if name == "amg":
                 self._A.pack()  # which costs little, since the finest level is a rounded copy of it
-            M = amg(self._A.operator, self._modes) if name == "amg" else arguments.NAMED[name](A)
+            if name in WITH_MODES:
+                M = WITH_MODES[name](self._A.operator, self._modes)
+            else:
+                M = arguments.NAMED[name](A)
         note_code(self._A.context, A.dtype.char, name)
         return M

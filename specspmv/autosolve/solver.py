@@ -50,6 +50,7 @@ WORTH_CACHING = 0.005  # seconds of iterating, below which a choice is not writt
 KINDS = {
     "definite": "Hermitian, with a diagonal of one sign",
     "Hermitian": "Hermitian, and not definite",
+    "symmetric": "complex symmetric",
     "general": "not Hermitian",
 }
 
@@ -338,7 +339,7 @@ class Solver:
         self, found: MatrixSurvey, stage: Stage | None = None, kind: str | None = None
     ) -> None:
         """A matrix of the same `kind` as the last goes on with its `stage`."""
-        allowed = stages.allowed(found.kind, self._method, self._name)
+        allowed = stages.allowed(found, self._method, self._name)
         self._is_cached_matrix = found.kind != kind or stage not in allowed or stage == DIRECT
         if self._is_cached_matrix:
             settings = self._rtol, self._atol, self._modes is None
@@ -359,7 +360,7 @@ class Solver:
             runner, known = staged.setups.held(staged.stage), self._adjoint
             if known.solver and known.runner is runner and known.matrix is matrix:
                 return known.solver
-            M = shared_preconditioner(runner, staged.survey.kind != "general", self._scaling)
+            M = shared_preconditioner(runner, staged.survey.is_hermitian, self._scaling)
             method = "gmres" if M is not None and staged.stage == DIRECT else self._method
             if M is None:
                 M = {"none": None, "given": "auto"}.get(self._name, self._name)

@@ -92,7 +92,7 @@ class StagedSolve:
         self.paces = dict(paces)
         self._too_large: set[Stage] = set()  # for the memory, which may be free another time
         self._unsuited: set[Stage] = set()
-        may_seek = survey.kind == "general" and Stage("gmres", "jacobi") in allowed
+        may_seek = not survey.is_hermitian and Stage("gmres", "jacobi") in allowed
         self._left_null = (
             diagnosis.LeftNullVector(self.A, self._solve_adjoint) if may_seek else None
         )

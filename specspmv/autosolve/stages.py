@@ -7,23 +7,26 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from specspmv.adaptive.system_matrix import product_seconds
+from specspmv.autosolve.survey import MatrixSurvey
 from specspmv.frozen import frozen
 from specspmv.tuning.prices import Price, Prices, share
 
 METHODS = {
     "definite": ("cg", "minres", "gmres"),
     "Hermitian": ("minres", "gmres"),
+    "symmetric": ("cocg", "bicgstab", "gmres"),
     "general": ("bicgstab", "gmres"),
 }
 PRECONDITIONERS = {
     "cg": ("jacobi", "ichol", "amg"),
     "minres": ("jacobi",),  # the others would be indefinite too
+    "cocg": ("jacobi", "ilu", "amg"),
     "bicgstab": ("jacobi", "ilu", "amg"),
     "gmres": ("jacobi", "ilu", "amg"),
 }
 NAMED_METHODS = "cg", "minres", "bicgstab", "gmres", "direct"
-SET_UP = "ichol", "ilu", "ssor", "chebyshev", "amg"  # the preconditioners that take a set-up
-PRODUCTS = {"cg": 1, "minres": 1, "bicgstab": 2, "gmres": 1}  # with A, in an iteration
+SET_UP = "ichol", "ilu", "ssor", "chebyshev", "amg", "saddle"  # those that take a set-up
+PRODUCTS = {"cg": 1, "cocg": 1, "minres": 1, "bicgstab": 2, "gmres": 1}  # with A, in an iteration
 BLOCK_COLUMNS = 8
 
 
@@ -43,14 +46,15 @@ class Stage(NamedTuple):
 DIRECT, JACOBI_CG = Stage("direct", "none"), Stage("cg", "jacobi")
 
 
-def allowed(kind: str, method: str, M: str) -> list[Stage]:
-    """All that the user's arguments allow for this kind of matrix, in the order of trial."""
+def allowed(survey: MatrixSurvey, method: str, M: str) -> list[Stage]:
+    """All that the user's arguments allow for this matrix, in the order of trial."""
     if method == "direct":
         return [DIRECT]
+    blocks = ("saddle",) * survey.is_saddle
     found = [
         Stage(name, preconditioner)
-        for name in (METHODS[kind] if method == "auto" else (method,))
-        for preconditioner in (PRECONDITIONERS[name] if M == "auto" else (M,))
+        for name in (METHODS[survey.kind] if method == "auto" else (method,))
+        for preconditioner in ((*PRECONDITIONERS[name], *blocks) if M == "auto" else (M,))
     ]
     return [*found, DIRECT] if method == "auto" else found
 
@@ -84,7 +88,7 @@ class StageCosts:
 
     def iteration(self, stage: Stage) -> float:
         """In seconds. The list has each method's with Jacobi, on plain CSR."""
-        prices, plain = self.prices, self.prices.operation(stage.method)
+        prices, plain = self.prices, self.prices.operation(stage.method.replace("cocg", "cg"))
         if self.single and stage == JACOBI_CG:
             return share(self.single) * plain
         vectors = max(plain / PRODUCTS[stage.method] - prices.operation("csr"), 0)
@@ -93,7 +97,9 @@ class StageCosts:
 
     def block_share(self, stage: Stage) -> float:
         """The time of an iteration on a block of columns, over that on one column after another."""
-        M = {"none": "jacobi", "jacobi": "jacobi", "amg": "amg"}.get(stage.preconditioner, "ichol")
+        M = {"none": "jacobi", "jacobi": "jacobi", "amg": "amg", "saddle": "amg"}.get(
+            stage.preconditioner, "ichol"
+        )
         packed = StageCosts(self.prices, "packing", self.single)
         block = self.prices.operation(f"block cg with {M}")
         return block / (BLOCK_COLUMNS * packed.iteration(Stage("cg", M)))

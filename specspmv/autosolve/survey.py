@@ -11,6 +11,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import symmetry
 from specspmv.multigrid.block_rows import from_csr
 from specspmv.multigrid.smoothers import row_sums
+from specspmv.preconditioners.saddle import constraints
 from specspmv.runtime.arrays import Array
 
 CONTRAST_DECADES = 3  # a diagonal that spans so many decades about doubles Jacobi's iterations
@@ -19,7 +20,8 @@ WAVES = 1e-4  # rows that usually sum to below minus this, as Helmholtz's do, le
 
 
 class MatrixSurvey(NamedTuple):
-    """`kind` is "general", "Hermitian", or "definite" if the diagonal also has one sign.
+    """`kind` is "general", complex "symmetric", "Hermitian", or "definite" if the diagonal also has
+    one sign. The diagonal says whether it `is_saddle`.
 
     `eigenvalue` is a guess at the least of the Jacobi-scaled matrix. `reciprocals` are those of
     the diagonal, with the row's size in place of a zero. `largest` is the greatest 1-norm of a row,
@@ -31,14 +33,21 @@ class MatrixSurvey(NamedTuple):
     reciprocals: Array
     largest: float
     spread: float
+    is_saddle: bool = False
+
+    @property
+    def is_hermitian(self) -> bool:
+        return self.kind in ("definite", "Hermitian")
 
 
 def survey(problem: Problem) -> MatrixSurvey:
     context = problem.context
     diagonal, sizes, sums = row_sums(context, from_csr(context, problem.matrix, 1))
     has_one_sign = bool(diagonal.real.min() > 0 or diagonal.real.max() < 0)
+    is_symmetric, is_hermitian, _ = symmetry(problem, diagonal)
     kind = "definite" if has_one_sign else "Hermitian"
-    kind = kind if symmetry(problem, diagonal).is_hermitian else "general"
+    kind = kind if is_hermitian else "symmetric" if is_symmetric else "general"
+    is_saddle = not has_one_sign and constraints(diagonal) is not None
     largest, least = float(sizes.max()), float(abs(diagonal).min())
     if not has_one_sign:
         diagonal = np.where(diagonal != 0, diagonal, np.where(sizes > 0, sizes, 1))
@@ -49,7 +58,7 @@ def survey(problem: Problem) -> MatrixSurvey:
         eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
     eigenvalue = min(eigenvalue, 1 / len(sums)) if has_waves else eigenvalue
     spread = largest / least if least else math.inf
-    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread)
+    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, is_saddle)
 
 
 def _least_eigenvalue(sums: Array, reciprocals: Array) -> float:

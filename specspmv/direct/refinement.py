@@ -106,25 +106,30 @@ def _roomy_exponent(scales: Array) -> int:
     return int(np.log2(scales.min()) + np.log2(scales.max())) // 8
 
 
-def has_null_vector(factors: Factors, matrix: sp.csr_array, x: Array) -> bool:
-    """Whether x, a solution for a random b, leads to one. Then the matrix is singular for sure.
+def null_vector(factors: Factors, matrix: sp.csr_array, x: Array) -> Array | None:
+    """One that x, a solution for a random b, leads to, if any. Then the matrix is singular.
 
-    Refining a solution of `A z = 0` takes away all of it but what the factors cannot see. The test
-    is on the scaled matrix, so that a mere choice of units does not count.
+    Refining a solution of `A z = 0` takes away all of it but what the factors cannot see.
     """
-    scales, zero = factors.scales.columns[:, None], np.zeros_like(x)
-    noise = len(x) ** 0.5 if factors.perturbed else 1  # the growth after a replaced pivot
-    limits = NULL * noise * np.finfo(factors.dtype).eps * (abs(matrix) @ scales)
+    scales, zero = factors.scales.columns, np.zeros_like(x)
     with np.errstate(all="ignore"):
         for _ in range(NULL_STEPS):
-            x = (x / abs(x / scales).max()).astype(x.dtype)
-            r, _ = residuals(factors.context, matrix, zero, x)
-            if (abs(r) <= limits).all():
-                return True
-            x = x + factors.solve(r, False)
-            if not abs(x / scales).max() > 1e-3:
+            x = (x / abs(x[:, 0] / scales).max()).astype(x.dtype)
+            if is_null(factors, matrix, x, scales):
+                return x
+            x = x + factors.solve(residuals(factors.context, matrix, zero, x)[0], False)
+            if not abs(x[:, 0] / scales).max() > 1e-3:
                 break
-    return False
+    return None
+
+
+def is_null(factors: Factors, matrix: sp.csr_array, x: Array, scales: Array) -> bool:
+    """With these scales of the columns, so that a mere choice of units does not count."""
+    noise = len(x) ** 0.5 if factors.perturbed else 1  # the growth after a replaced pivot
+    with np.errstate(all="ignore"):
+        limit = NULL * noise * np.finfo(factors.dtype).eps * abs(x[:, 0] / scales).max()
+        image, _ = residuals(factors.context, matrix, np.zeros_like(x), x)
+        return bool((abs(image[:, 0]) <= limit * (abs(matrix) @ scales)).all())
 
 
 @parallel

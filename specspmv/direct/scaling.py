@@ -1,8 +1,8 @@
 """What is settled before the ordering, from the values: scales, and where pivots are to be found.
 
 Rows and columns are divided by the roots of the diagonal. If an entry is then large, the lesser of
-its two diagonal entries is *weak*. In a symmetric matrix a weak row gets a partner to follow, whose
-elimination gives it a pivot. In any other, large entries are matched onto the diagonal.
+its two diagonal entries is *weak*. A weak row gets a partner to follow, whose elimination gives it
+a pivot. Where that will not do, large entries are matched onto the diagonal.
 
 Scales are powers of two, so they round nothing.
 """
@@ -64,12 +64,15 @@ def symmetric_scales(
 
 def with_partners(
     context: Context, matrix: sp.csr_array, symmetry: str, scales: Scales, weak: Array
-) -> Pivoting:
+) -> Pivoting | None:
+    """None for an unsymmetric matrix that would need a 2 x 2 pivot, or leaves a weak row alone."""
     if not weak.any():
         return Pivoting(symmetry)
     partners, taken = np.full(len(weak), -1, INDEX), np.zeros(len(weak), bool)
     arrays = matrix.indptr, matrix.indices, matrix.data, scales.columns, weak, taken, partners
     _choose_partners(context, len(weak), *arrays)
+    if symmetry == "general" and ((partners[weak] < 0) | weak[partners[weak]]).any():
+        return None
     return Pivoting(symmetry, partners=partners)
 
 

@@ -21,9 +21,10 @@ from specspmv.direct import scaling
 from specspmv.direct.factors import Factors, require_indices, require_memory
 from specspmv.direct.pivots import replacement
 from specspmv.direct.refinement import (
-    has_null_vector,
     in_range,
+    is_null,
     meets_every_row,
+    null_vector,
     random_column,
     refined,
     shifted,
@@ -41,6 +42,7 @@ from specspmv.runtime.jit import compile_seconds
 
 # One triangle stands for both only if they agree as closely as an assembly's rounding leaves them.
 ASYMMETRY = {"d": 1e-11, "f": 1e-6}
+EVEN_OCTAVES = 10  # scales within so many cannot make a regular matrix look singular
 INACCURATE = "the matrix is singular to working precision: no pivots give an accurate solution"
 
 
@@ -109,6 +111,14 @@ class DirectSolver:
         self.counts["refinements"] += found.steps
         return found.x
 
+    def unperturbed(self) -> Factors:
+        """Factors with no replaced pivot, as the determinant needs. They take the others' place."""
+        if self.factors.perturbed:
+            with self._lock:
+                self._factors = None
+                self._factors = self._first_accurate(self.matrix, lambda found: not found.perturbed)
+        return self.factors
+
     def arrays(self) -> Iterator[Array]:
         yield from self.factors.arrays()
         for matrix in (self.matrix, *(self._transposed or ())):
@@ -170,9 +180,8 @@ class DirectSolver:
         with self._timing("scaling and matching"):
             symmetry = self._symmetry(matrix, diagonal := matrix.diagonal())
             scales, weak = scaling.symmetric_scales(context, matrix, diagonal)
-            is_natural = symmetry != "general" or not weak.any()
-            pivoting = scaling.with_partners(context, matrix, symmetry, scales, weak & is_natural)
-        if is_natural:
+            pivoting = scaling.with_partners(context, matrix, symmetry, scales, weak)
+        if pivoting:
             yield from self._own(matrix, pivoting, scales)
         with self._timing("scaling and matching"):
             pivoting, scales = interruptible(partial(scaling.matched, context, matrix), matrix.nnz)
@@ -212,7 +221,9 @@ class DirectSolver:
         with self._timing("testing small pivots"):
             scaling.refuse_zero_rows(matrix, scales)
             found = refined(factors, matrix, b := random_column(scales.rows, dtype), False)
-            if has_null_vector(factors, matrix, found.x):
+            if (null := null_vector(factors, matrix, found.x)) is not None:
+                if not self._is_null_when_matched(factors, matrix, null):
+                    return False
                 raise LinAlgError(
                     "the matrix is singular: it takes a vector to zero, within rounding"
                 )
@@ -220,6 +231,15 @@ class DirectSolver:
                 return False
         self.steps = found.steps
         return found.is_accurate
+
+    def _is_null_when_matched(self, factors: Factors, matrix: sp.csr_array, null: Array) -> bool:
+        """The scales of weak rows depend on their units, and those of a matching do not."""
+        if (
+            factors.pivoting.partners is None
+            or np.ptp(np.log2(factors.scales.columns)) < EVEN_OCTAVES
+        ):
+            return True
+        return is_null(factors, matrix, null, scaling.matched(self.context, matrix)[1].columns)
 
     @contextmanager
     def _timing(self, activity: str) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.module import Module
 from specspmv.ir.simd import Simd
-from specspmv.ir.values import Index, Value
+from specspmv.ir.values import Index, Value, concatenate
 from specspmv.runtime.target import LINE_BYTES
 
 REGISTERS = {"avx512": (32, 64), "avx2": (16, 32), "sse2": (16, 16), "neon": (32, 16)}  # and bytes
@@ -24,10 +24,11 @@ SHAPES = (3, 8), (3, 4), (3, 2), (1, 4), (1, 2), (1, 1)
 
 
 class Tile(NamedTuple):
-    """The most `slices` and the `columns` of one product."""
+    """The most `slices` and the `columns` of one product. A register holds a `stack` of slices."""
 
     slices: int
     columns: int
+    stack: int
     dtype: np.dtype[Any]
 
     @classmethod
@@ -36,7 +37,8 @@ class Tile(NamedTuple):
         registers, size = REGISTERS[simd.name]
         each, parts = -(-SLICE * dtype.itemsize // size), 2 if dtype.kind == "c" else 1
         fits = (s for s in SHAPES if each * s[0] * (parts * s[1] + 1) < registers)
-        return cls(*next(fits, SHAPES[-1]), dtype)
+        (vectors, columns), stack = next(fits, SHAPES[-1]), max(size // (SLICE * dtype.itemsize), 1)
+        return cls(vectors * stack, columns, stack, dtype)
 
     def buffer(self, b: Builder) -> Pointer:
         return b.buffer(self.dtype, self.slices * self.columns * SLICE)
@@ -52,30 +54,38 @@ class Tile(NamedTuple):
         real = np.finfo(self.dtype).dtype
         b = Builder(module, "multiply", [int, self.dtype, int, real, int, real, real, self.dtype])
         count, *operands = b.arguments
-        for slices in range(self.slices, 0, -1):
-            with b.when(count == slices):
-                self._multiply(b, slices, *operands)
+        for slices in range(self.slices, 0, -self.stack):
+            with b.when(count > slices - self.stack):
+                self._multiply(b, slices, count, *operands)
                 b.ret()
         b.ret()
 
     def _multiply(self, b: Builder, slices: int, *operands: Any) -> None:
-        a, stride, rows, depth, sign, tile, ahead = operands
+        count, a, stride, rows, depth, sign, tile, ahead = operands
         lanes, numbers = SLICE * a.parts, self.columns * a.parts
-        zero, starts = b.constant(0, self.dtype, lanes), [a + stride * s for s in range(slices)]
-        sums = [[b.variable(zero) for _ in range(numbers)] for _ in starts]
+        starts = [
+            a + stride * (s if s % self.stack == 0 else (count - 1).minimum(s))
+            for s in range(slices)
+        ]
+        stacks = [starts[s : s + self.stack] for s in range(0, slices, self.stack)]
+        zero = b.constant(0, self.dtype, lanes * self.stack)
+        sums = [[b.variable(zero) for _ in range(numbers)] for _ in stacks]
         with b.loop(0, depth * SLICE, SLICE) as at:
             for line in range(0, SLICE * self.dtype.itemsize, LINE_BYTES):
                 (ahead + at).prefetch(line)
-            loaded, row = (
-                [(start + at).load_interleaved(SLICE) for start in starts],
-                rows + at * a.parts,
-            )
+            loaded = [
+                concatenate([(s + at).load_interleaved(SLICE) for s in stack]) for stack in stacks
+            ]
+            row = rows + at * a.parts
             for column in range(numbers):
-                factor = row[column].splat(lanes)
+                factor = row[column].splat(zero.lanes)
                 for own, vector in zip(sums, loaded, strict=True):
                     own[column] += vector * factor
-        for place, total in enumerate(total for own in sums for total in _joined(own, a, sign)):
-            (tile + place * lanes).store(total)
+        for s in range(slices):
+            own_lanes = range(s % self.stack * lanes, (s % self.stack + 1) * lanes)
+            totals = [total.shuffle(own_lanes) for total in sums[s // self.stack]]
+            for column, total in enumerate(_joined(totals, a, sign)):
+                (tile + (s * self.columns + column) * lanes).store(total)
 
 
 def _joined(sums: list[Any], a: Pointer, sign: Pointer) -> list[Value]:

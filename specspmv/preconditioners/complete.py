@@ -151,13 +151,13 @@ class Factorization(Preconditioner):
     def slogdet(self) -> LogDeterminant:
         """The sign of A's determinant and the logarithm of its size, as numpy gives them.
 
-        If `explain` says that pivots were replaced, it has about half the digits of the type.
+        If `explain` says that pivots were replaced, this first factors the matrix with others.
 
         >>> sign, logarithm = specspmv.factorize([[0, 2], [4, 0]]).slogdet()
         >>> round(float(sign * np.exp(logarithm)), 9)
         -8.0
         """
-        sign, logarithm = slogdet(self._solver.factors)
+        sign, logarithm = slogdet(self._solver.unperturbed())
         return LogDeterminant(sign.conj() if self._orientation.conjugated else sign, logarithm)
 
     def explain(self) -> str:

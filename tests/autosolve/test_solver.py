@@ -67,7 +67,7 @@ def test_the_method_follows_from_the_matrix(A, expected):
 def test_complex_symmetry_is_not_taken_for_hermitian():
     skew = GENERAL - DEFINITE
     hermitian, b = DEFINITE + 0.01j * skew, load(ROWS) + 1j
-    assert stage(Solver(DEFINITE + 0.01j * abs(skew))) == "bicgstab with jacobi"
+    assert stage(Solver(DEFINITE + 0.01j * abs(skew))) == "cocg with jacobi"
     solver = Solver(hermitian)
     first = solver.solve(b)
     check(hermitian, b, first)
@@ -243,7 +243,7 @@ def test_the_survey_tells_one_unsymmetric_entry_from_rounding(dtype):
     assert kind(A + entry) == "general"
     if dtype == "complex128":
         assert kind(A + 1j * (entry - entry.T)) == "definite"
-        assert kind(A + 1j * (entry + entry.T)) == "general"
+        assert kind(A + 1j * (entry + entry.T)) == "symmetric"
 
 
 def test_the_survey_expects_a_smaller_eigenvalue_where_coefficients_jump():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from price_list import set_price, without_direct_solves
+from saddle_points import joined, staggered
 
 from specspmv import Solver, gallery, preconditioners
 from specspmv.autosolve import mixed, stages
@@ -55,6 +56,25 @@ def test_hierarchies_of_any_depth_share_one_compiled_control_flow():
     forms = [driver.Form(cg, "d", c.levels[0].rows, "kernels") for c in cycles]
     shallow, deep = map(driver.lowered, forms, cycles)
     assert len(cycles[0].levels) < len(cycles[1].levels) and shallow.control == deep.control
+
+
+@pytest.mark.parametrize("skew", [0, 0.1])
+def test_a_saddle_point_that_is_too_dear_to_factor_gets_a_block_preconditioner(skew, monkeypatch):
+    set_price(monkeypatch, "saddle")
+    set_price(monkeypatch, "saddle", "operations")
+    K, B = staggered(24, 24)[:2]
+    A = joined(K + skew * sp.tril(K, -1), B)
+    solver = Solver(A, cache=False)
+    solved(solver, A, A @ np.cos(np.arange(A.shape[0])))
+    assert 0 < solver._journal.iterations[str(solver._staged.stage)] < 100
+    assert "with saddle, on" in solver.explain()
+
+
+def test_a_complex_symmetric_matrix_is_solved_with_short_recurrences():
+    A = gallery.poisson(30, 30) - (0.5 + 0.2j) * sp.eye_array(900)
+    solver = Solver(A)
+    solved(solver, A, ONES[:900])
+    assert "complex symmetric\nUsing: cocg with" in solver.explain()
 
 
 def test_a_move_to_incomplete_factors_keeps_the_progress(monkeypatch):

@@ -21,6 +21,7 @@ from specspmv.backends import cpu
 from specspmv.direct.estimate import guessed_size
 from specspmv.matrix import gallery
 from specspmv.plan import Plan
+from specspmv.preconditioners.saddle import saddle
 from specspmv.runtime import shipped, target
 from specspmv.runtime.context import Context
 from specspmv.spmm.product import MOST_SUMS
@@ -28,6 +29,7 @@ from specspmv.tools.precompile import loops, matrices
 from specspmv.tools.precompile.matrices import GRIDS, UNEVEN, Matrix
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuning.general import BLOCK_PLAN, SELL_PLAN
+from specspmv.tuning.prices import note_code
 from specspmv.tuning.tuner import Tuner
 
 Job = tuple[Callable[..., None], tuple[Any, ...]]  # a function and its arguments
@@ -92,6 +94,7 @@ def _jobs() -> Iterator[Job]:
     yield _multigrid, (1, "D")
     yield _factors, ("f",)
     yield _functions, ()
+    yield _saddle_points, ()
     yield _preconditioned, ("ilu", "D")
     yield from _loops([loops.stencils], ["constant", "vectors"])
     yield from _loops([loops.short_rows], ["vectors"])
@@ -203,7 +206,7 @@ def _solves(dtype: str) -> None:
     small = gallery.diffusion(20, 20).astype(dtype)
     for method in ("cg", "minres", "bicgstab", "gmres"):
         _solve(small, method=method, M="jacobi")
-    for A in (small, matrices.unsymmetric(small), small[::-1]):
+    for A in (small, matrices.unsymmetric(small), small[::-1], *[small * 1j] * (dtype == "D")):
         specspmv.Solver(A, threads=THREADS, rtol=_rtol(A)).solve(np.ones((A.shape[0], 3), dtype))
 
 
@@ -211,8 +214,8 @@ def _factors(dtype: str) -> None:
     """In panels and replayed, by each ordering, with partners and with a matching."""
     for A in (gallery.poisson(130, 130), gallery.poisson(50)):
         A = A.astype(dtype) * (1j if dtype == "D" else 1)
-        saddle = sp.block_array([[A, A[:, :1]], [A[:1], None]])
-        for B in (saddle, matrices.unsymmetric(A)[::-1], *[A * -1j] * (dtype == "D")):
+        bordered = sp.block_array([[A, A[:, :1]], [A[:1], None]])
+        for B in (bordered, matrices.unsymmetric(A)[::-1], *[A * -1j] * (dtype == "D")):
             factors = specspmv.factorize(B, threads=THREADS)
             for columns in (1, 2, 4, 8) if dtype == "d" else (1,):
                 factors.solve(np.ones((B.shape[0], columns), dtype))
@@ -223,6 +226,15 @@ def _factors(dtype: str) -> None:
         M = specspmv.factorize(A, threads=THREADS)
         _solve(A, method="gmres", M=M)
         _solve(A, method="direct")
+
+
+def _saddle_points() -> None:
+    K = gallery.diffusion(60, 60)
+    B = (K - sp.triu(K, 1))[::3]
+    for method, block in (("minres", K), ("bicgstab", matrices.unsymmetric(K))):
+        A = sp.block_array([[block, B.T], [B, None]], format="csr")
+        _solve(A, method=method, M=saddle(A, threads=THREADS))
+    note_code(Context.of(THREADS), "d", "saddle")
 
 
 def _long_solve(dtype: str) -> None:
@@ -265,4 +277,7 @@ def _functions() -> None:
     solvers.lsqr(A, b)
     solvers.lsmr(A, b)
     solvers.eigsh(A, 2)
+    M = gallery.poisson(20, 20)
+    for options in ({"M": M, "sigma": 0}, {"sigma": 1.0}, {"M": M}):
+        solvers.eigsh(A, 10, **options)
     solvers.expm_multiply(-1j * A, b + 0j)
