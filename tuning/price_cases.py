@@ -230,7 +230,7 @@ def powers(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
 
 
 def analysis(A: sp.csr_array, context: Context) -> Job:
-    require(system(A, context))
+    require(A.shape[0] == A.shape[1])
     uncached = replace(context, store=None)
     return Job(lambda: DirectSolver(uncached, A).analysed())
 
@@ -238,7 +238,8 @@ def analysis(A: sp.csr_array, context: Context) -> Job:
 def analysed(
     A: sp.csr_array, context: Context, is_sparse: bool | None = None
 ) -> tuple[DirectSolver, Size]:
-    factorings = Factorings(system(A, context))
+    require(A.shape[0] == A.shape[1])
+    factorings = Factorings(SystemMatrix(A, A, context))
     factorings.guess()
     require(factorings.costs.factors < LARGEST_FACTORS)
     symbolic, sides = (solver := DirectSolver(context, A)).analysed()

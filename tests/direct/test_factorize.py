@@ -367,7 +367,7 @@ def test_ctrl_c_is_heard_while_the_analysis_runs_on(monkeypatch):
 def test_an_error_on_the_other_thread_reaches_the_caller(monkeypatch):
     monkeypatch.setattr(interrupts, "LONG_FROM", 0)
     with pytest.raises(LinAlgError, match="too few columns"):
-        factorize([[0, 1], [0, 2]])
+        factorize([[0, 1], [0, 0]])
 
 
 @pytest.mark.parametrize("threads", [1, 3])
