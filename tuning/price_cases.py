@@ -134,6 +134,12 @@ def first_block(A: sp.csr_array, context: Context) -> Job:
     return Job(partial(runner.run_block, ones(A, BLOCK_COLUMNS), None, 1))
 
 
+def program(A: sp.csr_array, context: Context) -> Job:
+    """GMRES's first iteration with a new preconditioner."""
+    runner = Iteration(system(A, context), "gmres", preconditioner("ssor", A, context)())
+    return Job(partial(runner.run, Column(ones(A), 0.0, 0.0), None, 1))
+
+
 def single_precision(A: sp.csr_array, context: Context) -> tuple[Iteration, mixed.SinglePrecision]:
     single = mixed.SinglePrecision(S := system(A, context, "definite"))
     single.follow(survey(Problem(A, context))._replace(eigenvalue=1.0))
@@ -330,6 +336,7 @@ SET_UPS: dict[str, Case] = {
     **{M: lambda A, c, M=M: Job(preconditioner(M, A, c)) for M in SET_UP},
     "single": lambda A, c: Job(single_precision(A, c)[1].make_copy),
     "block": first_block,
+    "program": program,
     "analysis": analysis,
     "factors": factors,
     "from superlu": from_superlu,

@@ -21,6 +21,7 @@ from specspmv.operator.operator import Operator
 from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
 from specspmv.tuned.matrix import TunedMatrix
+from specspmv.tuned.new_values import has_pattern
 from specspmv.tuned.orientation import with_data
 from specspmv.tuning.general import SELL_FROM, packed_plan, plain_plan
 from specspmv.tuning.payback import repays
@@ -41,17 +42,25 @@ def product_seconds(prices: Prices, kernels: str) -> float:
 class SystemMatrix:
     """`matrix` is the canonical form of what was `given`. A tuned operator keeps its kernels."""
 
+    matrix: sp.csr_array
+    _operator: Operator
+    _is_outdated: bool
+
     def __init__(self, given: Any, matrix: sp.csr_array, context: Context) -> None:
         self.context = context
         self._start(given, matrix)
 
     @property
-    def tuned(self) -> TunedMatrix:
-        return tuned_of(self.operator)
+    def operator(self) -> Operator:
+        """It takes new values only now, since a direct solve has no use for it."""
+        if self._is_outdated:
+            self._operator.update(self.matrix)
+            self.matrix, self._is_outdated = tuned_of(self._operator).problem.matrix, False
+        return self._operator
 
     @property
-    def matrix(self) -> sp.csr_array:
-        return self.tuned.problem.matrix
+    def tuned(self) -> TunedMatrix:
+        return tuned_of(self.operator)
 
     @cached_property
     def magnitudes(self) -> sp.csr_array:
@@ -62,13 +71,18 @@ class SystemMatrix:
         return Prices.of(self.matrix, self.context)
 
     def update(self, given: Any, matrix: sp.csr_array) -> None:
-        """Packed kernels are kept if the matrix lies within their pattern."""
+        """Kernels are kept if the matrix has their pattern, or lies within that of packed ones."""
         for name in ("magnitudes", "prices", "_tiers"):
             vars(self).pop(name, None)
-        is_packed = self.kernels != "csr"
-        if is_packed and not isinstance(given, Operator) and matrix.dtype == self.matrix.dtype:
+        may_keep = not isinstance(given, Operator) and matrix.dtype == self.matrix.dtype
+        if may_keep and has_pattern(matrix, self.matrix):
+            self.matrix, self._is_outdated = matrix, True
+            return
+        if may_keep and self.kernels != "csr":
             with suppress(ValueError):
-                return self.operator.update(matrix)
+                self._operator.update(matrix)
+                self.matrix, self._is_outdated = tuned_of(self._operator).problem.matrix, False
+                return
         self._start(given, matrix)
 
     def move_up(self, done: float = 0, announced: float = 0) -> bool:
@@ -89,7 +103,7 @@ class SystemMatrix:
 
     @property
     def _can_pack(self) -> bool:
-        return self.kernels == "packing" or self.tuned.problem.nnz >= SELL_FROM
+        return self.kernels == "packing" or self.matrix.nnz >= SELL_FROM
 
     @cached_property
     def _tiers(self) -> MatrixKernels:
@@ -100,11 +114,13 @@ class SystemMatrix:
 
     def _start(self, given: Any, matrix: sp.csr_array) -> None:
         if isinstance(given, Operator) and tuned_of(given).context == self.context:
-            self.operator, self.kernels = copy.copy(given), KERNELS[-1]
+            self._operator, self.kernels = copy.copy(given), KERNELS[-1]
         else:
             problem = Problem(matrix, self.context, generic=True)
-            self.operator = operator_of(TunedMatrix.unchecked(problem, plain_plan(problem)))
+            self._operator = operator_of(TunedMatrix.unchecked(problem, plain_plan(problem)))
             self.kernels = "csr"
+        self.matrix = tuned_of(self._operator).problem.matrix
+        self._is_outdated = False
 
     def _repays(self, name: str, past: float, future: float) -> bool:
         if name == "packing":
@@ -120,11 +136,11 @@ class SystemMatrix:
         if name == "packing":
             problem = self.tuned.problem
             plan = packed_plan(problem, self.tuned.product.plan.threads)
-            self.operator = operator_of(TunedMatrix.unchecked(problem, plan))
+            self._operator = operator_of(TunedMatrix.unchecked(problem, plan))
             note_code(self.context, problem.matrix.dtype.char, name)
         else:
-            self.operator = self._tiers.operator(False, TIERS[name])
-        self.kernels = name
+            self._operator = self._tiers.operator(False, TIERS[name])
+        self.kernels, self._is_outdated = name, False
 
 
 class SolveClock:

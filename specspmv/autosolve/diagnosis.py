@@ -18,7 +18,13 @@ from scipy.linalg import norm
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.autosolve.iteration import Iteration
 from specspmv.autosolve.survey import MatrixSurvey
+from specspmv.direct.numbers import converted, magnitude
+from specspmv.ir.algebra import Algebra, Sum
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.passes import chunks, parallel
 from specspmv.solvers.driver import Answer, Column
 
 ROUNDING = "rounding allows no smaller residual"
@@ -109,9 +115,28 @@ def least_squares(runner: Iteration, b: Array, null: Array, maxiter: int) -> Ans
     return Answer(x, last.iterations, 1, norm(b - A.operator @ x) / norm(b))
 
 
+def residual_and_terms(A: SystemMatrix, b: Array, x: Array) -> tuple[Array, Array]:
+    """`b - A x`, and `|A| |x| + |b|`, in one pass over plain CSR."""
+    matrix, residual, terms = A.matrix, np.empty_like(b), np.empty(len(b))
+    arrays = matrix.indptr, matrix.indices, matrix.data, b, x, residual, terms
+    _subtract(A.context, chunks(A.context, len(b), matrix.nnz // 4), *arrays)
+    return residual, terms
+
+
+@parallel
+def _subtract(b: Builder, row: Value, *arrays: Pointer) -> None:
+    indptr, indices, data, given, x, residual, terms = arrays
+    right = converted(given[row], "d")
+    total, size = Sum(b, Algebra(np.promote_types(x.dtype, float))), b.variable(magnitude(right))
+    with b.loop(indptr[row], indptr[row + 1]) as entry:
+        total.add(term := converted(x[indices[entry]], "d") * converted(data[entry], "d"))
+        size += magnitude(term)
+    residual[row], terms[row] = right - total.value, size
+
+
 def _floor(A: SystemMatrix, b: Array, x: Array) -> float:
     """The most that rounding adds to the relative residual. A fifth of it is usual."""
-    terms = norm(A.magnitudes @ abs(x) + abs(b), check_finite=False)
+    terms = norm(residual_and_terms(A, b, x)[1], check_finite=False)
     return float(np.finfo(b.dtype).eps * terms / norm(b))
 
 

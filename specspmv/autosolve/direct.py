@@ -17,7 +17,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.autosolve import policy
-from specspmv.autosolve.diagnosis import OUT_OF_RANGE, ROUNDING, is_rounding
+from specspmv.autosolve.diagnosis import OUT_OF_RANGE, ROUNDING, is_rounding, residual_and_terms
 from specspmv.autosolve.factors import ExactFactors, Factorings
 from specspmv.autosolve.iteration import Iteration
 from specspmv.autosolve.journal import Journal
@@ -40,7 +40,7 @@ class DirectSolve:
         self, A: SystemMatrix, factorings: Factorings, journal: Journal, solves: float = 1
     ) -> None:
         self.A, self._factorings, self._journal, self.finding = A, factorings, journal, ""
-        self.is_exact, self._wasted = False, 0.0
+        self.is_exact, self._wasted, self._prices = False, 0.0, A.prices
         # Updates that are factored without a try of the old factors: now, and after the next miss.
         self._skips, self._next_skips = 0, 1
         if policy.prefers_single(factorings.costs, factorings.single, solves):
@@ -91,13 +91,10 @@ class DirectSolve:
         """It stops as soon as its pace would take it past the price of exact factors."""
         if self._way or (self._skips >= 0 and self._next_skips > 1):
             return None
-        factorings, iteration = self._factorings, self.A.prices.operation("gmres")
-        factorings.guess()
-        costs = factorings.costs
+        costs, iteration = self._factorings.costs, self._prices.operation("gmres")
         if costs.factors < math.inf:
-            maxiter = min(
-                maxiter, policy.iterations_before_factoring(costs, iteration, self._wasted)
-            )
+            spent = self._wasted or self._prices.work("program")
+            maxiter = min(maxiter, policy.iterations_before_factoring(costs, iteration, spent))
         if not maxiter:
             return None
         digits: list[float] = []
@@ -123,9 +120,7 @@ class DirectSolve:
         """The factors that reach the goal are kept."""
         A, answers, iterations, out_of_range = self.A, [], 0, math.inf
         for way, factors in chain([(self._way, self.factors)], self._others()):
-            answers.append(
-                answer := _refined(factors, A.operator, column, x0, maxiter - iterations)
-            )
+            answers.append(answer := _refined(factors, A, column, x0, maxiter - iterations))
             iterations += answer.iterations
             if answer.info == 0:
                 self._way, self.factors = way, factors
@@ -157,19 +152,19 @@ class DirectSolve:
 
 
 def _refined(
-    factors: ExactFactors, A: Operator, column: Column, x0: Array | None, maxiter: int
+    factors: ExactFactors, A: SystemMatrix, column: Column, x0: Array | None, maxiter: int
 ) -> Answer:
     """`x0` is used if it beats zero."""
     b, size = column.b, norm(column.b)
     goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
-    if x0 is not None and (left := norm(rest := b - A @ x0, check_finite=False)) < size:
+    if x0 is not None and (left := norm(rest := b - A.operator @ x0, check_finite=False)) < size:
         x, r, residual = x0.copy(), rest, left
     if residual <= goal:
         return Answer(x, 0, 0, residual / size)
     for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
         with np.errstate(all="ignore"):
-            trial = x + factors.solve(r)
-            r = b - A @ trial
+            trial = factors.solve(r) if r is b else x + factors.solve(r)
+            r, _ = residual_and_terms(A, b, trial)
         if not math.isfinite(left := norm(r, check_finite=False)):
             return Answer(x, iterations, NOT_FINITE, residual / size)
         is_falling = left <= STAGNATION * residual

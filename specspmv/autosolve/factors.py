@@ -27,6 +27,7 @@ from specspmv.preconditioners.complete import Factorization, SavedArguments
 from specspmv.preconditioners.inputs import is_like
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
+from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.system import SYSTEM
 from specspmv.tuned.orientation import AS_GIVEN, with_data
 from specspmv.tuning.prices import Prices, Size, note_code
@@ -113,6 +114,7 @@ class Factorings:
     is_priced: bool
     is_exact: bool
     _solver: DirectSolver | None
+    _factors: ExactFactors | None  # they are kept, and so is a program that iterates on them
 
     def __init__(self, A: SystemMatrix) -> None:
         self._A, self._matrix = A, A.matrix
@@ -126,10 +128,11 @@ class Factorings:
 
     def release(self) -> None:
         """Free the factors. Without a cache, their analysis goes too."""
-        self._solver = None
+        self._solver = self._factors = None
         if self._A.context.store is None and not self.costs.analysis:
             self.costs = self.costs._replace(analysis=self._A.prices.work("analysis"))
 
+    @cached_property
     def least(self) -> float:
         """The seconds of factors without any fill."""
         costs = self._costs(self._matrix.nnz // 2, 0, self._dtype)
@@ -179,7 +182,8 @@ class Factorings:
     def _forget(self) -> None:
         self.costs = self.single = DirectCosts()
         self.is_priced = self.is_exact = self._is_outdated = self._is_sparse = False
-        self._solver = None
+        self._solver = self._factors = None
+        vars(self).pop("least", None)
 
     def _is_symmetric(self) -> bool:
         return any(symmetry(self._A.tuned.problem)[:2])
@@ -214,9 +218,10 @@ class Factorings:
         elif self._is_outdated:
             self._solver.update(self._converted(self._dtype), is_alike=True)
         self._is_outdated = False
-        factors = ExactFactors(self._solver)
-        note_code(self._A.context, self._matrix.dtype.char, "analysis")
-        return factors
+        if self._factors is None:
+            self._factors = ExactFactors(self._solver)
+            note_code(self._A.context, self._matrix.dtype.char, "analysis")
+        return self._factors
 
     def _augmented(self) -> ExactFactors:
         A = self._matrix

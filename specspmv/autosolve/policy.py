@@ -54,13 +54,14 @@ DIVERGED_DIGITS = 6.0  # lost since the stage's best
 # Whatever its forecast, a stage is left once it has taken so many times what another would in all.
 REGRET = 2.0
 DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
-# An analysis that the guess advises against is still made once it has been spent so many times.
-BEFORE_ANALYSIS = 4.0
+# An analysis that the guess advises against is still made once it has been spent so many times,
+# or if factors so many times cheaper than guessed would repay it twice.
+BEFORE_ANALYSIS, LOWEST_GUESS = 4.0, 3.0
 
 # About the iterations that factors in single precision take as a preconditioner, and the least
 # that those of an earlier matrix do.
 SINGLE_ITERATIONS, STALE_ITERATIONS = 10, 4
-FIRST_TRIAL, TRIAL_GROWTH = 32, 4  # updates, after which a sequence tries to do without factors
+TRIAL_SHARE = 0.05  # of a sequence's time, that may go to trying to do without factors
 
 
 class Outlook(NamedTuple):
@@ -72,6 +73,7 @@ class Outlook(NamedTuple):
     so many seconds, and this one has had `earlier` iterations among them. `paces` has the
     iterations for a digit of the stages that have run. A share of the solves, `renewals`,
     has new values. A preconditioner that `is_named` by the user is not left on a forecast alone.
+    A direct solve is charged for the seconds of `analysing` that this solve has spent on it.
     """
 
     costs: StageCosts
@@ -83,6 +85,7 @@ class Outlook(NamedTuple):
     paces: Mapping[Stage, float] = {}
     renewals: float = 0.0
     is_named: bool = False
+    analysing: float = 0.0
 
 
 class Progress(NamedTuple):
@@ -107,28 +110,41 @@ def review(
     stage: Stage, history: Sequence[Progress], others: Collection[Stage], at: Outlook
 ) -> Switch | None:
     """Whether to leave a stage in mid-solve, for one of the `others` or because it has failed."""
-    (done, digits), costs = history[-1], at.costs
+    done, digits = history[-1]
     if done < FIRST_FORECAST or digits <= 0:
         return None
     if digits > min(progress.digits for progress in history) + DIVERGED_DIGITS:
         return Switch(None, "it diverged")
+    switch = quicker(stage, history, others, at)
+    return switch or (Switch(None, "it stalled") if _has_stalled(stage, history) else None)
+
+
+def quicker(
+    stage: Stage, history: Sequence[Progress], others: Collection[Stage], at: Outlook
+) -> Switch | None:
+    """The best of the `others` whose set-up is repaid, by the forecast or by the time so far."""
+    (done, digits), costs = history[-1], at.costs
     left, staying = forecast(stage, history, at), seconds_to_come(stage, history, at)
-    taken, offers = costs.iteration(stage) * done, {}
+    each, offers = costs.iteration(stage), {}
     for other in others:
         if other != DIRECT and not (_is_rival(stage, other, at) and done >= at.earlier):
             continue
-        rest = _seconds_of(other, left, digits, at)
         whole = _seconds_of(other, done + left, history[0].digits, at)
-        future, price = staying / MARGIN - rest - at.further * whole, costs.setup(other)
-        past = (taken + at.spent * (other == DIRECT)) / REGRET - whole
-        if repays(price, past=past * (1 + at.further), future=0 if at.is_named else future):
-            offers[other] = price.seconds - price.kept + rest + at.further * whole
-    if offers:
-        best = min(offers, key=lambda other: offers[other] * _doubt(other, at))
-        solves = f", with {at.further:.0f} more to solve" if at.further >= 1 else ""
-        outlook = f"about {left:.0f} iterations remained{solves}"
-        return Switch(best, f"{outlook}: {staying:.2g} s against {offers[best]:.2g} s")
-    return Switch(None, "it stalled") if _has_stalled(stage, history) else None
+        coming, price = (
+            _seconds_of(other, left, digits, at) + at.further * whole,
+            costs.setup(other),
+        )
+        future = 0 if at.is_named else staying - (1 - 1 / MARGIN) * each * left - coming
+        past = each * done / REGRET - whole
+        past += at.spent / REGRET - at.analysing if other == DIRECT else 0
+        if repays(price, past=past * (1 + at.further), future=future):
+            offers[other] = price.seconds - price.kept + coming
+    if not offers:
+        return None
+    best = min(offers, key=lambda other: offers[other] * _doubt(other, at))
+    solves = f", with {at.further:.0f} more to solve" if at.further >= 1 else ""
+    outlook = f"about {left:.0f} iterations remained{solves}"
+    return Switch(best, f"{outlook}: {staying:.2g} s against {offers[best]:.2g} s")
 
 
 def after_failure(open_stages: Sequence[Stage], costs: StageCosts) -> Stage | None:
@@ -143,7 +159,9 @@ def after_failure(open_stages: Sequence[Stage], costs: StageCosts) -> Stage | No
 
 
 def seconds_to_come(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
-    return at.costs.iteration(stage) * products_to_come(stage, history, at) / PRODUCTS[stage.method]
+    starting = 0 if history[-1].iterations else at.costs.prices.work("program")
+    iterations = products_to_come(stage, history, at) / PRODUCTS[stage.method]
+    return starting + at.costs.iteration(stage) * iterations
 
 
 def pace(stage: Stage, history: Sequence[Progress], at: Outlook) -> float:
@@ -236,8 +254,11 @@ def is_worth_guessing(stage: Stage, history: Sequence[Progress], least: float, a
 
 def is_worth_analysing(stage: Stage, history: Sequence[Progress], at: Outlook) -> bool:
     """Whether to look for a lower price than the guess, which is far too high for some graphs."""
-    price = Price(at.costs.direct.analysis)
-    return repays(price, past=_wasted(stage, history, at) / BEFORE_ANALYSIS)
+    analysis, factors, _ = at.costs.direct
+    solves = (1 + at.further) * _seconds_of(DIRECT, 0, 0, at)
+    hope = seconds_to_come(stage, history, at) - (factors + solves) / LOWEST_GUESS
+    past, future = _wasted(stage, history, at) / BEFORE_ANALYSIS, 0 if at.is_named else hope / 2
+    return repays(Price(analysis), past=past, future=future)
 
 
 def iterations_before_factoring(costs: DirectCosts, iteration: float, wasted: float) -> int:
@@ -255,9 +276,12 @@ def prefers_single(double: DirectCosts, single: DirectCosts, solves: float) -> b
     return DOUBT * single.factors + iterating < double.factors + double.solve * solves
 
 
-def is_trial_due(updates: int) -> bool:
-    """Whether a sequence of direct solves is to see if iterating has become quicker."""
-    return updates >= FIRST_TRIAL and math.log(updates / FIRST_TRIAL, TRIAL_GROWTH).is_integer()
+def is_trial_due(seconds: float, costs: StageCosts) -> bool:
+    """Whether a sequence, after so long on direct solves, is to see if iterating is now quicker."""
+    trial = (
+        REGRET * (costs.direct.factors + costs.direct.solve) + costs.prices.setup("program").seconds
+    )
+    return repays(Price(trial), past=TRIAL_SHARE * seconds)
 
 
 def is_stuck(stage: Stage, history: Sequence[Progress]) -> bool:

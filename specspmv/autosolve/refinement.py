@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import norm
 
-from specspmv.autosolve.diagnosis import ROUNDING
+from specspmv.autosolve.diagnosis import ROUNDING, residual_and_terms
 from specspmv.autosolve.scaling import EVEN, EXTREME, Scaling
 from specspmv.autosolve.staged import StagedSolve
 from specspmv.autosolve.stages import DIRECT
@@ -95,7 +95,7 @@ class Refinement:
 
     def _misfit(self, x: Array) -> Misfit:
         (b, _, atol, _), scaling, A = self._column, self._scaling, self._staged.A
-        residual, terms = b - A.operator @ x, A.magnitudes @ abs(x) + abs(b)
+        residual, terms = residual_and_terms(A, b, x)
         left = np.where(abs(residual) <= NOISE * np.finfo(b.dtype).eps * terms, 0, residual)
         plain = _norm(self._to_user * residual)
         if atol and plain <= atol:

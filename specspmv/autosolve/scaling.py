@@ -17,9 +17,14 @@ import scipy.sparse as sp
 
 from specspmv.autosolve.survey import MatrixSurvey
 from specspmv.direct.matching import matching
+from specspmv.direct.numbers import converted
 from specspmv.frozen import frozen
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
+from specspmv.runtime.passes import chunks, parallel
 from specspmv.tuned.orientation import with_data
 
 EVEN = 30.0  # rows whose sizes are within this factor cannot hide much of each other's residual
@@ -44,9 +49,12 @@ class Scaling:
     is_applied: bool = False
     doubt: float = 1.0
 
-    def of(self, matrix: sp.csr_array) -> sp.csr_array:
-        factors = np.repeat(self.rows, np.diff(matrix.indptr)) * self.columns[matrix.indices]
-        return with_data(matrix, (matrix.data * factors).astype(matrix.dtype, copy=False))
+    def of(self, context: Context, matrix: sp.csr_array) -> sp.csr_array:
+        data, work = np.empty_like(matrix.data), chunks(context, matrix.shape[0], matrix.nnz // 4)
+        _scale(
+            context, work, matrix.indptr, matrix.indices, matrix.data, self.rows, self.columns, data
+        )
+        return with_data(matrix, data)
 
     def has_units_of(self, other: Scaling) -> bool:
         """Whether the solver's vectors mean the same under both."""
@@ -65,6 +73,14 @@ class Scaling:
     def solution(self, y: Array) -> Array:
         """The solver's vectors as the user's x."""
         return _times(y, self.columns, y.dtype) if self.is_applied else y
+
+
+@parallel
+def _scale(b: Builder, row: Value, *arrays: Pointer) -> None:
+    indptr, indices, data, rows, columns, scaled = arrays
+    with b.loop(indptr[row], indptr[row + 1]) as entry:
+        factor = rows[row].to("d") * columns[indices[entry]].to("d")
+        scaled[entry] = converted(data[entry], "d") * factor
 
 
 UNSCALED = Scaling(np.ones(1), np.ones(1))  # that of an even matrix
@@ -93,7 +109,7 @@ def scaling_for(
             return Scaling(_inverse(by_rows), np.ones(len(by_rows)), doubt=mismatch)
         is_even = _spread(by_rows) <= EVEN
         return UNSCALED if is_even else Scaling(_inverse(by_rows), np.ones(len(by_rows)))
-    if last is not UNSCALED and _serves(last, sizes, is_hermitian):
+    if last is not UNSCALED and _serves(context, last, sizes, is_hermitian):
         return Scaling(last.rows, last.columns, may_apply, _doubt(sizes))
     return Scaling(*_equilibrated(context, sizes, is_hermitian), may_apply, _doubt(sizes))
 
@@ -107,10 +123,10 @@ def _is_extreme_definite(matrix: sp.csr_array, diagonal: Array, found: MatrixSur
     return bool(weights.max() > EXTREME or _spread(coupled) > EXTREME_DIAGONAL)
 
 
-def _serves(last: Scaling, sizes: sp.csr_array, is_hermitian: bool) -> bool:
+def _serves(context: Context, last: Scaling, sizes: sp.csr_array, is_hermitian: bool) -> bool:
     if is_hermitian and not np.array_equal(last.rows, last.columns):
         return False
-    return max(map(_spread, _maxima(last.of(sizes)))) <= EXTREME
+    return max(map(_spread, _maxima(last.of(context, sizes)))) <= EXTREME
 
 
 def _equilibrated(context: Context, sizes: sp.csr_array, is_hermitian: bool) -> tuple[Array, Array]:
@@ -119,7 +135,7 @@ def _equilibrated(context: Context, sizes: sp.csr_array, is_hermitian: bool) -> 
     # Sums that no scaling can make equal would drive the factors apart without end.
     has_rank = sizes.diagonal().all() or _has_matching(context, sizes)
     for _ in range(0 if has_rank and not is_hermitian else MAXIMUM_SWEEPS):
-        by_rows, by_columns = _maxima(Scaling(rows, columns).of(sizes))
+        by_rows, by_columns = _maxima(Scaling(rows, columns).of(context, sizes))
         rows, columns = rows * _inverse(by_rows**0.5), columns * _inverse(by_columns**0.5)
     for _ in range(SWEEPS if has_rank else 0):
         if is_hermitian:

@@ -23,13 +23,14 @@ from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.diagnosis import ROUNDING
 from specspmv.autosolve.guesses import EarlierSolutions
 from specspmv.autosolve.journal import CachedChoice, Journal
-from specspmv.autosolve.policy import is_trial_due
 from specspmv.autosolve.refinement import Refinement
 from specspmv.autosolve.scaling import UNSCALED, scaling_for
 from specspmv.autosolve.setups import SetUps
 from specspmv.autosolve.staged import StagedSolve
 from specspmv.autosolve.stages import DIRECT, NAMED_METHODS, Stage
 from specspmv.autosolve.survey import MatrixSurvey, survey
+from specspmv.ir.semiring import PLUS_TIMES
+from specspmv.matrix.canonical import check_product
 from specspmv.matrix.validate import nonzero_diagonal
 from specspmv.operator.operands import flat
 from specspmv.preconditioners import inputs
@@ -41,7 +42,8 @@ from specspmv.runtime.forks import watch_forks
 from specspmv.solvers import arguments
 from specspmv.solvers.driver import Answer, Column
 from specspmv.solvers.restarts import NOT_FINITE
-from specspmv.tuned.orientation import ADJOINT, TRANSPOSE
+from specspmv.tuned.new_values import has_pattern, new_values
+from specspmv.tuned.orientation import ADJOINT, TRANSPOSE, with_data
 from specspmv.tuning.progress import is_shown, live_progress
 
 SINGLE_RTOL = 1e-6  # a tighter goal takes double precision
@@ -221,11 +223,17 @@ class Solver:
         array([1. , 0.5])
         """
         with self._lock, self._journal.timing("updates"):
-            A, matrix, unrounded = self._taken(A, self._shape)
+            if is_alike := has_pattern(A, last := self._matrix) and A.dtype == last.dtype:
+                check_product(A)
+                data = new_values(self._A.context, A, last, PLUS_TIMES)
+                matrix, unrounded = inputs.finite(with_data(last, data), "Solver"), None
+            else:
+                A, matrix, unrounded = self._taken(A, self._shape)
+                is_alike = inputs.is_like(matrix, last)
             if self._name == "jacobi":
                 nonzero_diagonal(matrix, 'M="jacobi"')
-            is_alike, self._matrix = inputs.is_like(matrix, self._matrix), matrix
-            self._unrounded, self._journal.updates = unrounded, self._journal.updates + 1
+            self._matrix, self._unrounded = matrix, unrounded
+            self._journal.updates += 1
             if self._shape[0]:
                 self._follow(A, matrix, is_alike)
 
@@ -310,7 +318,7 @@ class Solver:
         )
         if not scaling.is_applied:
             return A, matrix, found
-        matrix = scaling.of(matrix)
+        matrix = scaling.of(context, matrix)
         return matrix, matrix, survey(Problem(matrix, context, generic=True))
 
     def _new_staged_solve(self) -> StagedSolve:
@@ -321,9 +329,11 @@ class Solver:
         """A sequence of direct solves needs no survey, but now and then tries to iterate again."""
         staged, last = self._staged, self._scaling
         is_direct = staged.stage == DIRECT and is_alike
-        is_trial = is_direct and len(staged.allowed) > 1 and is_trial_due(self._journal.updates)
+        is_trial = is_direct and staged.is_trial_due()
         if is_direct and not is_trial:
-            self._A.update(*[last.of(matrix)] * 2 if last.is_applied else (A, matrix))
+            self._A.update(
+                *[last.of(self._A.context, matrix)] * 2 if last.is_applied else (A, matrix)
+            )
             staged.setups.follow_values()
         else:
             A, matrix, found = self._scaled(A, matrix, self._A.context)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -77,6 +77,7 @@ class StagedSolve:
         self.A, self.setups, self.journal = A, setups, journal
         self.further, self.waiting, self.independence = 0.0, 0, 1.0
         self.iterations, self.spent, self._digits = 0, 0.0, 1.0
+        self._direct_seconds = 0.0
         self.status = Status("", math.nan, 0.0)
 
     def begin(
@@ -89,7 +90,7 @@ class StagedSolve:
         """For a new matrix. Only a failure leads to a stage that has failed before."""
         self.survey, self.allowed, self.stage = survey, allowed, stage
         self.setups.follow(survey, stage)
-        self.paces = dict(paces)
+        self.paces, self._prices = dict(paces), self.A.prices
         self._too_large: set[Stage] = set()  # for the memory, which may be free another time
         self._unsuited: set[Stage] = set()
         may_seek = not survey.is_hermitian and Stage("gmres", "jacobi") in allowed
@@ -100,14 +101,14 @@ class StagedSolve:
     def solve(self, column: Column, x0: Array | None, maxiter: int | None) -> Answer:
         """The first answer that meets the goal, or else the best. `b` is finite, and not zero."""
         self._failed = set(self._unsuited)
-        self._may_mix, self._spent_before = mixed.takes(column), self.spent
+        self._may_mix, self._spent_before, self._analysing = mixed.takes(column), self.spent, 0.0
         self._left: Counter[Stage] = Counter()  # for being slow, after so many iterations
         self.setups.solves = 1 + self.further * (1 - self._renewals)
         self.is_at_rounding, self.status = False, Status(str(self.stage), 1.0, 0.0)
         self._finding = ""  # why the direct solve has failed
         best, iterations = Answer(np.zeros_like(column.b), 0, 1, math.inf), 0
         reached = 1.0  # the residual that a new start must beat
-        stage: Stage | None = self.stage
+        stage: Stage | None = self._first_stage(column)
         while stage is not None:
             most = max(SWEEPS * len(column.b), LEAST_ITERATIONS)
             limit = most if maxiter is None else maxiter - iterations
@@ -151,6 +152,13 @@ class StagedSolve:
         self.setups.keep_only(self.stage)
         return best._replace(iterations=iterations)
 
+    def is_trial_due(self) -> bool:
+        """Whether a sequence of direct solves should try to iterate again."""
+        costs = StageCosts(self._prices, direct=self.setups.factorings.costs)
+        if is_due := len(self.allowed) > 1 and policy.is_trial_due(self._direct_seconds, costs):
+            self._direct_seconds = 0.0
+        return is_due
+
     def best_start(self, solves: int) -> Stage:
         """Where a later run should start: on this stage, or on factors that are now analysed."""
         paces = {self.stage: self.paces[self.stage]}
@@ -179,6 +187,8 @@ class StagedSolve:
         with self.journal.timing(str(stage)):
             if isinstance(runner := self.setups[stage], DirectSolve):
                 self._announce(str(stage))
+                _, factors, solve = self.setups.factorings.costs
+                self._direct_seconds += solve + (0 if runner.is_exact else factors)
                 answer = runner.run(column, x0, max(maxiter, 1))
                 if answer.info and runner.finding:
                     attempt.switch, self._finding = Switch(None, runner.finding), runner.finding
@@ -323,19 +333,42 @@ class StagedSolve:
             return None
         if history[-1].iterations < policy.FIRST_FORECAST:
             return None
+        return self._offer(policy.review, stage, history, others)
+
+    def _offer(
+        self,
+        choose: Callable[..., Switch | None],
+        stage: Stage,
+        history: list[Progress],
+        others: list[Stage],
+    ) -> Switch | None:
+        """The policy's choice. A direct solve is priced by a guess, and exactly if it may win."""
+        at, factorings = self._outlook(stage), self.setups.factorings
         if DIRECT not in others or self.paces.get(DIRECT) == math.inf:
-            return policy.review(stage, history, [other for other in others if other != DIRECT], at)
-        factorings = self.setups.factorings
+            return choose(stage, history, [other for other in others if other != DIRECT], at)
         if not factorings.is_priced:
-            if not policy.is_worth_guessing(stage, history, factorings.least(), at):
-                return policy.review(stage, history, others, at)
+            if not policy.is_worth_guessing(stage, history, factorings.least, at):
+                return choose(stage, history, others, at)
             self._price_direct(exactly=False)
-        switch = policy.review(stage, history, others, at := self._outlook(stage))
-        is_chosen = switch and switch.stage == DIRECT
-        if factorings.is_exact or not (is_chosen or policy.is_worth_analysing(stage, history, at)):
+        switch = choose(stage, history, others, at := self._outlook(stage))
+        may_win = (
+            switch.stage == DIRECT if switch else policy.is_worth_analysing(stage, history, at)
+        )
+        if factorings.is_exact or not may_win:
             return switch
         self._price_direct(exactly=True)
-        return policy.review(stage, history, others, self._outlook(stage))
+        return choose(stage, history, others, self._outlook(stage))
+
+    def _first_stage(self, column: Column) -> Stage:
+        """Jacobi seldom suits an indefinite matrix, so that is judged before any iteration."""
+        stage = self.stage
+        if self.paces or not self.survey.is_indefinite or stage.preconditioner != "jacobi":
+            return stage
+        history = [Progress(0, -math.log10(min(max(column.rtol, diagnosis.EPS), 0.1)))]
+        others = [other for other in self.allowed if other != stage and other not in self._failed]
+        if not (switch := self._offer(policy.quicker, stage, history, others)):
+            return stage
+        return self._following(stage, switch, 0) or stage
 
     def _book(self, attempt: Attempt, answer: Answer) -> None:
         """Count the time, and what a preconditioner loses as it ages."""
@@ -363,11 +396,12 @@ class StagedSolve:
             self.survey.eigenvalue,
             self.further,
             setups.staleness(stage).digit_iterations,
-            self.spent - self._spent_before,
+            self.spent - self._spent_before - self._analysing,
             self._left[stage],
             self.paces,
             self._renewals,
             len({other.preconditioner for other in self.allowed if other != DIRECT}) == 1,
+            self._analysing,
         )
 
     def _announce(self, activity: str) -> None:
@@ -376,6 +410,9 @@ class StagedSolve:
     def _price_direct(self, exactly: bool) -> None:
         factorings = self.setups.factorings
         self._announce("pricing a direct solve")
+        if exactly:
+            self._analysing += factorings.costs.analysis
+            self.spent += factorings.costs.analysis
         with self.journal.timing("pricing a direct solve"):
             (factorings.analyse if exactly else factorings.guess)()
         if factorings.single.factors == math.inf:

@@ -16,12 +16,16 @@ from specspmv.runtime.arrays import Array
 
 CONTRAST_DECADES = 3  # a diagonal that spans so many decades about doubles Jacobi's iterations
 SAMPLED_ROWS = 1000
-WAVES = 1e-4  # rows that usually sum to below minus this, as Helmholtz's do, leave no spectral gap
+# Waves, as in Helmholtz's equation, make so many of the scaled rows sum to below minus this.
+MOST_ROWS, WAVES = 0.8, 1e-4
+INDEFINITE_GAP = (
+    0.25  # over the rows, it stands in for the least eigenvalue of an indefinite matrix
+)
 
 
 class MatrixSurvey(NamedTuple):
     """`kind` is "general", complex "symmetric", "Hermitian", or "definite" if the diagonal also has
-    one sign. The diagonal says whether it `is_saddle`.
+    one sign. The diagonal says whether it `is_saddle`. That, or waves, make it `is_indefinite`.
 
     `eigenvalue` is a guess at the least of the Jacobi-scaled matrix. `reciprocals` are those of
     the diagonal, with the row's size in place of a zero. `largest` is the greatest 1-norm of a row,
@@ -34,6 +38,7 @@ class MatrixSurvey(NamedTuple):
     largest: float
     spread: float
     is_saddle: bool = False
+    is_indefinite: bool = False
 
     @property
     def is_hermitian(self) -> bool:
@@ -54,11 +59,12 @@ def survey(problem: Problem) -> MatrixSurvey:
     with np.errstate(all="ignore"):  # a solve reports what is not finite
         reciprocals = np.reciprocal(diagonal, out=diagonal)
         sums *= reciprocals
-        has_waves = np.median(sums[:: max(1, len(sums) // SAMPLED_ROWS)].real) < -WAVES
+        has_waves = np.mean(sums[:: max(1, len(sums) // SAMPLED_ROWS)].real < -WAVES) > MOST_ROWS
         eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
-    eigenvalue = min(eigenvalue, 1 / len(sums)) if has_waves else eigenvalue
+    is_indefinite = bool(has_waves or is_saddle)
+    eigenvalue = min(eigenvalue, INDEFINITE_GAP / len(sums)) if is_indefinite else eigenvalue
     spread = largest / least if least else math.inf
-    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, is_saddle)
+    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, is_saddle, is_indefinite)
 
 
 def _least_eigenvalue(sums: Array, reciprocals: Array) -> float:

@@ -55,8 +55,8 @@ def has_pattern(B: Any, matrix: sp.csr_array) -> bool:
         sp.issparse(B)
         and B.format == "csr"
         and B.shape == matrix.shape
-        and np.array_equal(B.indptr, matrix.indptr)
-        and np.array_equal(B.indices, matrix.indices)
+        and (B.indptr is matrix.indptr or np.array_equal(B.indptr, matrix.indptr))
+        and (B.indices is matrix.indices or np.array_equal(B.indices, matrix.indices))
     )
 
 

@@ -164,6 +164,12 @@ def test_old_factors_get_the_iterations_that_new_ones_would_cost():
     assert allowed == [20, 10, 0]
 
 
+def test_a_sequence_spends_a_small_share_on_trials_of_iterating(monkeypatch):
+    set_price(monkeypatch, "program", calls=0.03)
+    due = [policy.is_trial_due(seconds, direct(0.01).costs) for seconds in (0.9, 1.1)]
+    assert due == [False, True]
+
+
 def test_single_precision_is_for_factors_that_dwarf_their_solves_or_do_not_fit():
     single = DirectCosts(0, 5.0, 0.05)
     assert policy.prefers_single(DirectCosts(0, 10.0, 0.1), single, 1)

@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from price_list import set_price, without_direct_solves
 from scipy.sparse.linalg import aslinearoperator, spilu
 
 import specspmv
@@ -57,11 +58,20 @@ def missed(solver, b, match):
         (DEFINITE + sp.coo_array(([1e-4], ([3], [90])), DEFINITE.shape), "bicgstab with jacobi"),
     ],
 )
-def test_the_method_follows_from_the_matrix(A, expected):
+def test_the_method_follows_from_the_matrix(A, expected, monkeypatch):
+    without_direct_solves(monkeypatch)
     solver, b = Solver(A), load(A.shape[0])
     assert stage(solver) == expected
     check(A, b, solver.solve(b))
     assert stage(solver) == expected
+
+
+def test_a_saddle_point_with_cheap_factors_is_not_iterated_on(monkeypatch):
+    set_price(monkeypatch, "analysis")
+    set_price(monkeypatch, "factors")
+    solver, b = Solver(SADDLE, cache=False), load(SADDLE.shape[0])
+    check(SADDLE, b, result := solver.solve(b))
+    assert result.iterations == 1 and stage(solver) == "direct solve"
 
 
 def test_complex_symmetry_is_not_taken_for_hermitian():

@@ -154,6 +154,7 @@ def test_old_factors_serve_until_new_ones_are_cheaper(monkeypatch):
     set_price(monkeypatch, "factors", calls=1200)
     set_price(monkeypatch, "factors", "operations", calls=100)
     set_price(monkeypatch, "gmres", "operations")
+    set_price(monkeypatch, "program")
     solver, b, rows = Solver(SOLID, method="direct"), load(SOLID.shape[0]), SOLID.shape[0]
     scales = sp.diags_array(np.random.default_rng(0).uniform(1, 30, rows))
     near, far, iterations = SOLID + 1e-5 * sp.eye_array(rows), scales @ SOLID @ scales, []
@@ -177,7 +178,8 @@ def test_factors_in_single_precision_serve_unless_they_are_too_rough(shift, dtyp
 
 
 def test_a_sequence_of_direct_solves_goes_back_to_iterating(monkeypatch):
-    monkeypatch.setattr(policy, "FIRST_TRIAL", 3)
+    answers = iter([False, False, True])
+    monkeypatch.setattr(policy, "is_trial_due", lambda *_: next(answers))
     easy = sp.csr_array(SHIFT + 100 * sp.eye_array(ROWS))
     hard = sp.csr_array((np.where(easy.data > 1, 1e-3, 1), easy.indices, easy.indptr))
     solver, b, stages = Solver(hard, cache=False), np.eye(ROWS)[0], []

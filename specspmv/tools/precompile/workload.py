@@ -215,7 +215,12 @@ def _factors(dtype: str) -> None:
     for A in (gallery.poisson(130, 130), gallery.poisson(50)):
         A = A.astype(dtype) * (1j if dtype == "D" else 1)
         bordered = sp.block_array([[A, A[:, :1]], [A[:1], None]])
-        for B in (bordered, matrices.unsymmetric(A)[::-1], *[A * -1j] * (dtype == "D")):
+        for B in (
+            bordered,
+            skewed := matrices.unsymmetric(A),
+            skewed[::-1],
+            *[A * -1j] * (dtype == "D"),
+        ):
             factors = specspmv.factorize(B, threads=THREADS)
             for columns in (1, 2, 4, 8) if dtype == "d" else (1,):
                 factors.solve(np.ones((B.shape[0], columns), dtype))
@@ -225,7 +230,8 @@ def _factors(dtype: str) -> None:
         guessed_size(Context.of(THREADS), A)
         M = specspmv.factorize(A, threads=THREADS)
         _solve(A, method="gmres", M=M)
-        _solve(A, method="direct")
+        note_code(Context.of(THREADS), dtype, "program")
+        _solve(sp.diags_array(np.logspace(0, 8, A.shape[0])) @ A, method="direct")
 
 
 def _saddle_points() -> None:
