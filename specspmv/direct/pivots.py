@@ -1,6 +1,6 @@
 """Factoring the square on a panel's diagonal, within which pivots are chosen.
 
-An unsymmetric matrix gets partial pivoting. A symmetric one gets that of Bunch and Kaufman, which
+An unsymmetric matrix gets threshold pivoting. A symmetric one gets that of Bunch and Kaufman, which
 on a definite matrix takes only 1 x 1 pivots, and so gives Cholesky's factor without square roots.
 No pivot comes from outside the panel, so the pattern is fixed. One that is too small is replaced.
 """
@@ -26,7 +26,9 @@ from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 
-THRESHOLD = 0.64  # of its column's largest, for a pivot to stay: this bounds the growth best
+# Of its column's largest, for a pivot to stay. The first bounds the growth best. The second keeps
+# most of those that the matching chose.
+THRESHOLD, GENERAL_THRESHOLD = 0.64, 0.1
 
 
 def negligible(dtype: DTypeLike) -> float:
@@ -76,7 +78,11 @@ class Elimination:
         b, width, size = self.b, self.block.width, self.b.variable(1)
         largest, row = self._largest(self.at(b.integer(0), k), k + 1, width, 1)
         own = magnitude(self.at(k, k)[0])
-        with b.when(own.maximum(negligible(self.diagonal.dtype)) < largest * THRESHOLD):
+        # Units that drift along an unsymmetric matrix make entries large, and their mirrors small.
+        mirror = magnitude(self.at(k, row.minimum(width - 1))[0])
+        harmful = largest.minimum((largest * mirror).sqrt().maximum(1.0))
+        needed = self.is_general.select(harmful * GENERAL_THRESHOLD, largest * THRESHOLD)
+        with b.when(own.maximum(negligible(self.diagonal.dtype)) < needed):
             with b.either(self.is_general) as (general, symmetric):
                 with general:
                     self._swap_rows(k, row, self.block.square)
