@@ -1,11 +1,11 @@
-"""`Solver`: its arguments, the columns of `b`, and what it keeps from one solve to the next."""
+"""`Solver`: its arguments, its results and its adjoints."""
 
 from __future__ import annotations
 
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -14,41 +14,28 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
-from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import is_symmetric
-from specspmv.autosolve import blocks, stages
 from specspmv.autosolve.adjoint import OrientedSolver, inverse_operator, shared_preconditioner
-from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.diagnosis import ROUNDING
-from specspmv.autosolve.guesses import EarlierSolutions
-from specspmv.autosolve.journal import CachedChoice, Journal
-from specspmv.autosolve.refinement import Refinement
-from specspmv.autosolve.scaling import UNSCALED, scaling_for
-from specspmv.autosolve.setups import SetUps
-from specspmv.autosolve.staged import StagedSolve
-from specspmv.autosolve.stages import DIRECT, NAMED_METHODS, Stage
-from specspmv.autosolve.survey import MatrixSurvey, survey
+from specspmv.autosolve.journal import Journal
+from specspmv.autosolve.stages import DIRECT, NAMED_METHODS
+from specspmv.autosolve.system import Options, System
 from specspmv.ir.semiring import PLUS_TIMES
 from specspmv.matrix.canonical import check_product
 from specspmv.matrix.validate import nonzero_diagonal
-from specspmv.operator.operands import flat
 from specspmv.preconditioners import inputs
 from specspmv.preconditioners.amg import checked_modes
 from specspmv.runtime.arrays import Array
-from specspmv.runtime.context import Context
 from specspmv.runtime.counts import check_count
 from specspmv.runtime.forks import watch_forks
 from specspmv.solvers import arguments
-from specspmv.solvers.driver import Answer, Column
-from specspmv.solvers.restarts import NOT_FINITE
 from specspmv.tuned.new_values import has_pattern, new_values
 from specspmv.tuned.orientation import ADJOINT, TRANSPOSE, with_data
 from specspmv.tuning.progress import is_shown, live_progress
 
 SINGLE_RTOL = 1e-6  # a tighter goal takes double precision
 REACHABLE = 3  # times a residual that is all rounding, since the next solve's may be larger
-WORTH_CACHING = 0.005  # seconds of iterating, below which a choice is not written down
 KINDS = {
     "definite": "Hermitian, with a diagonal of one sign",
     "Hermitian": "Hermitian, and not definite",
@@ -115,32 +102,22 @@ class Solver:
             raise ValueError(f'method must be "auto" or one of {names}, not {method!r}')
         if method == "direct" and not (M is None or (isinstance(M, str) and M == "auto")):
             raise ValueError('method="direct" takes no M')
-        self._rtol, self._atol = (
-            arguments.tolerance(rtol, "rtol"),
-            arguments.tolerance(atol, "atol"),
-        )
-        self._maxiter = (
-            None if maxiter is None else min(check_count("maxiter", maxiter, 0), arguments.NO_LIMIT)
-        )
-        self._method, self._journal, self._lock = method, Journal(), threading.RLock()
+        rtol, atol = arguments.tolerance(rtol, "rtol"), arguments.tolerance(atol, "atol")
+        if maxiter is not None:
+            maxiter = min(check_count("maxiter", maxiter, 0), arguments.NO_LIMIT)
+        self._journal, self._lock = Journal(), threading.RLock()
         self._progress, self._adjoint = progress, Adjoint()
         watch_forks(self)
         with self._journal.timing("set-up"):
             context = inputs.context_for(A, threads, cache)
-            A, matrix, self._unrounded = self._taken(A)
+            A, matrix, self._unrounded = _taken(A, rtol)
             self._matrix, self._shape, rows = matrix, matrix.shape, matrix.shape[0]
-            self._modes = None if near_nullspace is None else checked_modes(near_nullspace, rows)
-            self._name, self._M = _preconditioner(M, matrix)
-            self._scaling = UNSCALED
-            self._earlier: EarlierSolutions | None = None
-            if rows:
-                A, matrix, found = self._scaled(A, matrix, context)
-            self._A = SystemMatrix(A, matrix, context)
-            self._staged = self._new_staged_solve()
-            if rows:
-                self._begin(found)
-                if self._name != "auto":  # so that what the user asked for is refused now
-                    self._staged.setups[self._staged.allowed[0]]
+            modes = None if near_nullspace is None else checked_modes(near_nullspace, rows)
+            name, M = _preconditioner(M, matrix)
+            self._options = Options(method, name, M, rtol, atol, maxiter, modes)
+            self._system = System(A, matrix, context, self._options, self._journal)
+            if rows and name != "auto":  # so that what the user asked for is refused now
+                self._system.staged.setups[self._system.staged.allowed[0]]
 
     def solve(
         self,
@@ -169,25 +146,27 @@ class Solver:
         x0 = None if x0 is None else _columns(x0, "x0", self._shape)
         if x0 is not None and x0.size != b.size:
             raise ValueError(f"x0 must have the shape of b, {b.shape}, not {x0.shape}")
-        rtol = self._rtol if rtol is None else arguments.tolerance(rtol, "rtol")
-        atol = self._atol if atol is None else arguments.tolerance(atol, "atol")
+        rtol = self._options.rtol if rtol is None else arguments.tolerance(rtol, "rtol")
+        atol = self._options.atol if atol is None else arguments.tolerance(atol, "atol")
         bar = (
             live_progress(self._progress, self._status)
             if is_shown(self._progress)
             else nullcontext()
         )
         with self._lock, bar:
-            dtype = arguments.element_type(self._A.matrix, b, self._M, x0)
+            dtype = arguments.element_type(self._system.A.matrix, b, self._options.M, x0)
             if rtol < SINGLE_RTOL:
                 dtype = np.promote_types(dtype, np.float64)
             if self._unrounded is not None and dtype.char in "dD":
                 self.update(self._unrounded)
-            if callback or self._name == "given":  # the caller's functions may write to them
+            if (
+                callback or self._options.name == "given"
+            ):  # the caller's functions may write to them
                 b, x0 = b.copy(), None if x0 is None else x0.copy()
-            scaling = self._scaling
+            scaling = self._system.scaling
             watch = None if callback is None else lambda y: callback(scaling.solution(y))
             given = scaling.right_side(b, dtype), None if x0 is None else scaling.unknowns(x0)
-            answers = self._solve_all(*given, dtype, (rtol, atol), watch) if b.size else []
+            answers = self._system.solve(*given, dtype, (rtol, atol), watch) if b.size else []
             failure = self._journal.failure
         x = (
             answers[0].x
@@ -225,17 +204,17 @@ class Solver:
         with self._lock, self._journal.timing("updates"):
             if is_alike := has_pattern(A, last := self._matrix) and A.dtype == last.dtype:
                 check_product(A)
-                data = new_values(self._A.context, A, last, PLUS_TIMES)
+                data = new_values(self._system.A.context, A, last, PLUS_TIMES)
                 matrix, unrounded = inputs.finite(with_data(last, data), "Solver"), None
             else:
-                A, matrix, unrounded = self._taken(A, self._shape)
+                A, matrix, unrounded = _taken(A, self._options.rtol, self._shape)
                 is_alike = inputs.is_like(matrix, last)
-            if self._name == "jacobi":
+            if self._options.name == "jacobi":
                 nonzero_diagonal(matrix, 'M="jacobi"')
             self._matrix, self._unrounded = matrix, unrounded
             self._journal.updates += 1
             if self._shape[0]:
-                self._follow(A, matrix, is_alike)
+                self._system.follow(A, matrix, is_alike)
 
     @property
     def T(self) -> Solver:
@@ -290,79 +269,25 @@ class Solver:
         ...
         """
         with self._lock:
-            matrix, staged = self._A.matrix, self._staged
+            matrix, staged = self._system.A.matrix, self._system.staged
             lines = [f"{matrix.shape[0]:,} × {matrix.shape[1]:,}, {matrix.nnz:,} nonzeros"]
             if self._shape[0]:
                 lines[0] += f", {matrix.dtype}: {KINDS[staged.survey.kind]}"
-                lines.append(f"Using: {staged.stage}, on {self._A.operator.plan.method} kernels")
-                if self._scaling.is_applied:
+                lines.append(
+                    f"Using: {staged.stage}, on {self._system.A.operator.plan.method} kernels"
+                )
+                if self._system.scaling.is_applied:
                     lines.append("  with the rows and columns scaled to even sizes")
                 if held := staged.setups.describe(staged.stage):
                     lines.append(f"  {held}")
             return "\n".join([*lines, *self._journal.lines()])
 
-    def _taken(self, A: Any, shape: tuple[int, int] | None = None) -> tuple[Any, sp.csr_array, Any]:
-        """A and its entries; and, if they round duplicates, the A for double precision."""
-        matrix = inputs.entries(A, "Solver", shape)
-        if (unrounded := inputs.unrounded(A, matrix)) is matrix:
-            return A, matrix, None
-        return self._taken(unrounded) if self._rtol < SINGLE_RTOL else (A, matrix, unrounded)
-
-    def _scaled(
-        self, A: Any, matrix: sp.csr_array, context: Context
-    ) -> tuple[Any, sp.csr_array, MatrixSurvey]:
-        """What to work on in place of the user's A and its `matrix`, with its survey."""
-        found = survey(Problem(matrix, context, generic=True))
-        self._scaling = scaling = scaling_for(
-            context, matrix, found, self._name != "given", self._scaling
-        )
-        if not scaling.is_applied:
-            return A, matrix, found
-        matrix = scaling.of(context, matrix)
-        return matrix, matrix, survey(Problem(matrix, context, generic=True))
-
-    def _new_staged_solve(self) -> StagedSolve:
-        modes = None if self._modes is None else self._scaling.unknowns(self._modes)
-        return StagedSolve(self._A, SetUps(self._A, self._journal, self._M, modes), self._journal)
-
-    def _follow(self, A: Any, matrix: sp.csr_array, is_alike: bool) -> None:
-        """A sequence of direct solves needs no survey, but now and then tries to iterate again."""
-        staged, last = self._staged, self._scaling
-        is_direct = staged.stage == DIRECT and is_alike
-        is_trial = is_direct and staged.is_trial_due()
-        if is_direct and not is_trial:
-            self._A.update(
-                *[last.of(self._A.context, matrix)] * 2 if last.is_applied else (A, matrix)
-            )
-            staged.setups.follow_values()
-        else:
-            A, matrix, found = self._scaled(A, matrix, self._A.context)
-            self._A.update(A, matrix)
-            stage, kind = staged.allowed[0] if is_trial else staged.stage, staged.survey.kind
-            if not self._scaling.has_units_of(last):
-                self._staged, self._earlier = self._new_staged_solve(), None
-            self._begin(found, stage, kind)
-        if self._earlier:
-            self._earlier.follow_update()
-
-    def _begin(
-        self, found: MatrixSurvey, stage: Stage | None = None, kind: str | None = None
-    ) -> None:
-        """A matrix of the same `kind` as the last goes on with its `stage`."""
-        allowed = stages.allowed(found, self._method, self._name)
-        self._is_cached_matrix = found.kind != kind or stage not in allowed or stage == DIRECT
-        if self._is_cached_matrix:
-            settings = self._rtol, self._atol, self._modes is None
-            self._cached = CachedChoice(self._A.matrix, found, self._A.context, allowed, settings)
-            if stage := self._cached.stage:
-                self._journal.note(f"started on {stage}, as the cache has it for this pattern")
-        paces = {other: pace for other, pace in self._cached.paces.items() if other in allowed}
-        self._staged.begin(found, allowed, stage or allowed[0], paces)
-
     def _for_adjoint(self) -> Solver:
         with self._lock:
-            matrix, staged = self._matrix, self._staged
-            if not matrix.nnz or is_symmetric(Problem(matrix, self._A.context), conjugate=True):
+            matrix, staged = self._matrix, self._system.staged
+            if not matrix.nnz or is_symmetric(
+                Problem(matrix, self._system.A.context), conjugate=True
+            ):
                 return self
             if staged.stage == DIRECT:
                 with suppress(ValueError):
@@ -370,11 +295,14 @@ class Solver:
             runner, known = staged.setups.held(staged.stage), self._adjoint
             if known.solver and known.runner is runner and known.matrix is matrix:
                 return known.solver
-            M = shared_preconditioner(runner, staged.survey.is_hermitian, self._scaling)
-            method = "gmres" if M is not None and staged.stage == DIRECT else self._method
+            M = shared_preconditioner(runner, staged.survey.is_hermitian, self._system.scaling)
+            method = "gmres" if M is not None and staged.stage == DIRECT else self._options.method
             if M is None:
-                M = {"none": None, "given": "auto"}.get(self._name, self._name)
-            context, goal = self._A.context, {"rtol": self._rtol, "atol": self._atol}
+                M = {"none": None, "given": "auto"}.get(self._options.name, self._options.name)
+            context, goal = (
+                self._system.A.context,
+                {"rtol": self._options.rtol, "atol": self._options.atol},
+            )
             solver = Solver(
                 ADJOINT.of(
                     matrix if self._unrounded is None else inputs.entries(self._unrounded, "Solver")
@@ -382,8 +310,8 @@ class Solver:
                 method=method,
                 M=M,
                 **goal,
-                maxiter=self._maxiter,
-                near_nullspace=self._modes,
+                maxiter=self._options.maxiter,
+                near_nullspace=self._options.modes,
                 threads=context.threads,
                 cache=context.store.folder if context.store else False,
                 progress=self._progress,
@@ -392,78 +320,18 @@ class Solver:
             return solver
 
     def _status(self) -> tuple[str, float]:
-        activity, residual, share = self._staged.status
+        activity, residual, share = self._system.staged.status
         return f"{activity}: residual {residual:.1e}", share
 
-    def _solve_all(
-        self,
-        b: Array,
-        x0: Array | None,
-        dtype: np.dtype[Any],
-        tolerances: tuple[float, float],
-        callback: Any,
-    ) -> list[Answer]:
-        """Once a column has settled the stage, the others go in blocks, and are then checked."""
-        B = b.reshape(len(b), -1)
-        X0, count = None if x0 is None else x0.reshape(B.shape), B.shape[1]
-        answers: list[Answer] = []
-        starts: Iterator[Start] = iter(())
-        staged, rtol, longest = self._staged, tolerances[0], 0
-        for_blocks = (rtol, 0.0) if self._scaling.is_applied else tolerances
-        staged.independence = independence(B, rtol) if count > 2 else 1.0
-        for j in range(count):
-            if (start := next(starts, None)) is None and longest and not callback:
-                limit = min(blocks.PATIENCE * longest, self._maxiter or arguments.NO_LIMIT)
-                given = B[:, j:], None if X0 is None else X0[:, j:]
-                starts = solved_in_block(staged, *given, dtype, for_blocks, limit)
-                start = next(starts, None)
-            column = Column(flat(B[:, j], dtype), *tolerances, callback)
-            guess = None if X0 is None else flat(X0[:, j], dtype)
-            answer = self._solve_one(column, guess, start, count - j - 1)
-            longest = 0 if answer.info else max(longest, answer.iterations)
-            answers.append(answer)
-        return answers
 
-    def _solve_one(
-        self, column: Column, x0: Array | None, start: Start | None, waiting: int
-    ) -> Answer:
-        """A `start` takes the place of `x0`. So many more columns are `waiting`."""
-        b, staged, journal = column.b, self._staged, self._journal
-        for name, given in (("b", b), ("x0", x0)):
-            if given is not None and not np.isfinite(given).all():
-                journal.note(f"{name} has NaN or infinity")
-                journal.end_solve(has_converged=False)
-                return Answer(np.full_like(b, np.nan), 0, NOT_FINITE, math.nan)
-        if not b.any():
-            return Answer(np.zeros_like(b), 0, 0, 0.0)
-        staged.further = max(waiting, journal.solves, self._cached.solves - journal.solves - 1)
-        staged.waiting = 0 if column.callback else waiting
-        x0, done = start or (x0, 0)
-        if earlier := None if done or staged.stage == DIRECT else self._earlier_like(b):
-            with journal.timing("guesses from earlier solutions"):
-                x0 = earlier.guess(self._A.operator, b, x0)
-        maxiter = None if self._maxiter is None else self._maxiter - done
-        if self._scaling is UNSCALED:
-            answer = staged.solve(column, x0, maxiter)
-        else:
-            with np.errstate(all="ignore"), journal.timing("checks of the small rows"):
-                refinement = Refinement(staged, self._scaling, column)
-                answer = refinement.run(staged.solve(refinement.first(), x0, maxiter), maxiter)
-        journal.end_solve(answer.info == 0)
-        if earlier and answer.info == 0 and answer.iterations:
-            with journal.timing("guesses from earlier solutions"):
-                earlier.add(answer.x, x0)
-        if answer.info == 0 and staged.spent > WORTH_CACHING:
-            paces = staged.paces if self._is_cached_matrix else self._cached.paces
-            self._cached.remember(staged.best_start(journal.solves), journal.solves, paces)
-        return answer._replace(iterations=done + answer.iterations)
-
-    def _earlier_like(self, b: Array) -> EarlierSolutions:
-        is_definite = self._staged.survey.kind == "definite" and self._staged.stage.method == "cg"
-        earlier = self._earlier
-        if not earlier or (earlier.dtype, earlier.is_definite) != (b.dtype, is_definite):
-            earlier = self._earlier = EarlierSolutions(b, self._A.context, is_definite)
-        return earlier
+def _taken(
+    A: Any, rtol: float, shape: tuple[int, int] | None = None
+) -> tuple[Any, sp.csr_array, Any]:
+    """A and its entries; and, if they round duplicates, the A for double precision."""
+    matrix = inputs.entries(A, "Solver", shape)
+    if (unrounded := inputs.unrounded(A, matrix)) is matrix:
+        return A, matrix, None
+    return _taken(unrounded, rtol) if rtol < SINGLE_RTOL else (A, matrix, unrounded)
 
 
 def _preconditioner(M: Any, matrix: sp.csr_array) -> tuple[str, Any]:

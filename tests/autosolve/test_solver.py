@@ -270,7 +270,7 @@ def test_the_survey_expects_a_smaller_eigenvalue_where_coefficients_jump():
 def test_its_memory_goes_with_the_last_reference(A):
     solver, b = Solver(A, M="ssor"), load(ROWS)
     solver.solve(b, callback=lambda x, solver=solver: None)
-    held = [weakref.ref(part) for part in (solver._A, solver._staged, b)]
+    held = [weakref.ref(part) for part in (solver._system.A, solver._system.staged, b)]
     gc.disable()
     try:
         del solver, b

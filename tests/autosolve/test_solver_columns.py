@@ -66,7 +66,7 @@ def test_a_rounded_level_has_its_factor_once_for_a_vector_and_for_a_block():
 
 
 def test_a_permutation_moves_whole_rows_of_a_block():
-    context, X, scales = Solver(DEFINITE)._A.context, load(ROWS, 8), load(ROWS)
+    context, X, scales = Solver(DEFINITE)._system.A.context, load(ROWS, 8), load(ROWS)
     sources = np.random.default_rng(0).permutation(ROWS).astype(np.int32)
     found = mapped(ScaledPermutation(context, sources, scales), context, X)
     assert np.array_equal(found, scales[:, None] * X[sources])

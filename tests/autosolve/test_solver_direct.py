@@ -31,7 +31,7 @@ SINGULAR = {"neumann": NEUMANN, "graph": GRAPH, "directed": DIRECTED, "drift": D
 
 def run(A, b, maxiter=100):
     solver = Solver(A)
-    runner = solver._staged.setups[DIRECT]
+    runner = solver._system.staged.setups[DIRECT]
     answer = runner.run(Column(b, 1e-10, 0.0), None, maxiter)
     true = np.linalg.norm(b - A @ answer.x) / np.linalg.norm(b)
     assert true <= 1.01e-10 if answer.info == 0 else true == pytest.approx(answer.residual, 0.1)
@@ -142,7 +142,7 @@ def test_new_values_keep_the_analysis(monkeypatch):
 
 
 def test_a_later_run_goes_straight_to_the_direct_solve(free_factors, monkeypatch, tmp_path):
-    monkeypatch.setattr("specspmv.autosolve.solver.WORTH_CACHING", 0)
+    monkeypatch.setattr("specspmv.autosolve.system.WORTH_CACHING", 0)
     runs = [Solver(DEFINITE, cache=tmp_path).solve(load(ROWS)).iterations for _ in range(2)]
     assert runs[0] > policy.FIRST_FORECAST and runs[1] == 1
 
