@@ -114,6 +114,15 @@ def scaling_for(
     return Scaling(*_equilibrated(context, sizes, is_hermitian), may_apply, _doubt(sizes))
 
 
+def is_in_range(scaled: sp.csr_array, matrix: sp.csr_array) -> bool:
+    """Whether scaling lost no entry to the ends of single precision's range."""
+    if scaled is matrix or matrix.dtype.char in "dD":
+        return True
+    sizes, limits = abs(scaled.data), np.finfo(matrix.dtype)
+    is_normal = (limits.tiny <= sizes) & (sizes <= limits.max)
+    return bool(np.count_nonzero(is_normal) == np.count_nonzero(matrix.data))
+
+
 def _is_extreme_definite(matrix: sp.csr_array, diagonal: Array, found: MatrixSurvey) -> bool:
     """Rows that are all diagonal, as where a penalty sets a boundary value, do not count."""
     if found.spread <= EXTREME:

@@ -106,7 +106,7 @@ class Solver:
         if maxiter is not None:
             maxiter = min(check_count("maxiter", maxiter, 0), arguments.NO_LIMIT)
         self._journal, self._lock = Journal(), threading.RLock()
-        self._progress, self._adjoint = progress, Adjoint()
+        self._progress, self._adjoint, self._is_behind = progress, Adjoint(), False
         watch_forks(self)
         with self._journal.timing("set-up"):
             context = inputs.context_for(A, threads, cache)
@@ -154,7 +154,7 @@ class Solver:
             else nullcontext()
         )
         with self._lock, bar:
-            dtype = arguments.element_type(self._system.A.matrix, b, self._options.M, x0)
+            dtype = arguments.element_type(self._caught_up().A.matrix, b, self._options.M, x0)
             if rtol < SINGLE_RTOL:
                 dtype = np.promote_types(dtype, np.float64)
             if self._unrounded is not None and dtype.char in "dD":
@@ -211,10 +211,12 @@ class Solver:
                 is_alike = inputs.is_like(matrix, last)
             if self._options.name == "jacobi":
                 nonzero_diagonal(matrix, 'M="jacobi"')
+            system, self._is_behind = self._caught_up(), True
             self._matrix, self._unrounded = matrix, unrounded
             self._journal.updates += 1
             if self._shape[0]:
-                self._system.follow(A, matrix, is_alike)
+                system.follow(A, matrix, is_alike)
+            self._is_behind = False
 
     @property
     def T(self) -> Solver:
@@ -269,7 +271,7 @@ class Solver:
         ...
         """
         with self._lock:
-            matrix, staged = self._system.A.matrix, self._system.staged
+            matrix, staged = self._caught_up().A.matrix, self._system.staged
             lines = [f"{matrix.shape[0]:,} × {matrix.shape[1]:,}, {matrix.nnz:,} nonzeros"]
             if self._shape[0]:
                 lines[0] += f", {matrix.dtype}: {KINDS[staged.survey.kind]}"
@@ -282,9 +284,17 @@ class Solver:
                     lines.append(f"  {held}")
             return "\n".join([*lines, *self._journal.lines()])
 
+    def _caught_up(self) -> System:
+        """The system is made anew if an update was cut short, which leaves it half changed."""
+        if self._is_behind:
+            matrix, context = self._matrix, self._system.A.context
+            self._system = System(matrix, matrix, context, self._options, self._journal)
+            self._is_behind = False
+        return self._system
+
     def _for_adjoint(self) -> Solver:
         with self._lock:
-            matrix, staged = self._matrix, self._system.staged
+            matrix, staged = self._matrix, self._caught_up().staged
             if not matrix.nnz or is_symmetric(
                 Problem(matrix, self._system.A.context), conjugate=True
             ):

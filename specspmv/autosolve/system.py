@@ -16,12 +16,13 @@ from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.guesses import EarlierSolutions
 from specspmv.autosolve.journal import CachedChoice, Journal
 from specspmv.autosolve.refinement import Refinement
-from specspmv.autosolve.scaling import UNSCALED, scaling_for
+from specspmv.autosolve.scaling import UNSCALED, is_in_range, scaling_for
 from specspmv.autosolve.setups import SetUps
 from specspmv.autosolve.staged import StagedSolve
 from specspmv.autosolve.stages import DIRECT, Stage
 from specspmv.autosolve.survey import MatrixSurvey, survey
 from specspmv.operator.operands import flat
+from specspmv.operator.operator import Operator
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers import arguments
@@ -63,13 +64,13 @@ class System:
     ) -> tuple[Any, sp.csr_array, MatrixSurvey]:
         """What to work on in place of the user's A and its `matrix`, with its survey."""
         found = survey(Problem(matrix, context, generic=True))
-        self.scaling = scaling = scaling_for(
-            context, matrix, found, self._options.name != "given", self.scaling
-        )
-        if not scaling.is_applied:
-            return A, matrix, found
-        matrix = scaling.of(context, matrix)
-        return matrix, matrix, survey(Problem(matrix, context, generic=True))
+        for last in self.scaling, UNSCALED:  # the last matrix's units, unless they leave the range
+            self.scaling = scaling_for(context, matrix, found, self._options.name != "given", last)
+            if not self.scaling.is_applied:
+                return A, matrix, found
+            if is_in_range(scaled := self.scaling.of(context, matrix), matrix):
+                break
+        return scaled, scaled, survey(Problem(scaled, context, generic=True))
 
     def _new_staged_solve(self) -> StagedSolve:
         modes = None if self._options.modes is None else self.scaling.unknowns(self._options.modes)
@@ -80,12 +81,13 @@ class System:
     def follow(self, A: Any, matrix: sp.csr_array, is_alike: bool) -> None:
         """A sequence of direct solves needs no survey, but now and then tries to iterate again."""
         staged, last = self.staged, self.scaling
-        is_direct = staged.stage == DIRECT and is_alike
+        # Packed kernels may have kept a wider pattern, which a tuned operator would now replace.
+        is_narrowed = matrix.nnz != self.A.matrix.nnz and isinstance(A, Operator)
+        is_direct = staged.stage == DIRECT and is_alike and not is_narrowed
         is_trial = is_direct and staged.is_trial_due()
-        if is_direct and not is_trial:
-            self.A.update(
-                *[last.of(self.A.context, matrix)] * 2 if last.is_applied else (A, matrix)
-            )
+        scaled = last.of(self.A.context, matrix) if is_direct and last.is_applied else matrix
+        if is_direct and not is_trial and is_in_range(scaled, matrix):
+            self.A.update(scaled if last.is_applied else A, scaled)
             staged.setups.follow_values()
         else:
             A, matrix, found = self._scaled(A, matrix, self.A.context)

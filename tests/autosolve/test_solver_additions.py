@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import eigsh
 from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, check, load
 
-from specspmv import Solver
+from specspmv import Solver, tune
+from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.autosolve.journal import Journal
 from specspmv.direct.replay import Replayed
 from specspmv.direct.supernodal import Supernodal
@@ -88,3 +89,35 @@ def test_the_journal_keeps_decisions_and_sums_up_repeats():
         "  solve 1: moved to cg with amg",
         "  solve 1: remade it after 0 iterations (99 more like it, up to solve 100)",
     ]
+
+
+@pytest.mark.parametrize("method", ["auto", "direct"])
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_old_units_are_dropped_when_they_would_leave_the_range(method, factor):
+    solver = Solver((UNITS @ GENERAL @ UNITS).astype("f").sorted_indices(), method=method)
+    solver.solve(load(ROWS), rtol=0.5)
+    solver.update(A := sp.csr_array(factor * GENERAL).astype("f"))
+    check(A, b := load(ROWS), solver.solve(b))
+
+
+@pytest.mark.parametrize("method", ["auto", "direct"])
+def test_an_interrupted_update_is_completed_later(method, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    solver, b = Solver(DEFINITE, method=method), load(ROWS)
+    solver.solve(b)
+    for A in 2 * GENERAL, GENERAL + sp.eye_array(ROWS, k=5):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(SystemMatrix, "update", interrupt)
+            solver.update(A)
+        check(A, b, solver.solve(b))
+
+
+def test_factors_follow_a_tuned_operator_with_a_narrower_pattern():
+    wide, b = GENERAL + 0.1 * sp.eye_array(ROWS, k=5), load(ROWS)
+    solver = Solver(tune(wide, method="csr"), method="direct")
+    for A in GENERAL, tune(2 * GENERAL, method="csr"):
+        solver.update(A)
+        check(A, b, result := solver.solve(b))
+        assert result.iterations == 1
