@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -23,32 +24,41 @@ from specspmv.tuned.orientation import ADJOINT, AS_GIVEN, TRANSPOSE, Orientation
 class OrientedSolver:
     """A `Solver` for a transpose of another's matrix. They follow each other's updates.
 
-    `for_adjoint()` gives the `Solver` of the conjugate transpose as it is now.
+    `for_adjoint()` is a context that gives the `Solver` of the conjugate transpose as it is now.
     """
 
     def __init__(
         self, solver: Any, for_adjoint: Callable[[], Any], orientation: Orientation
     ) -> None:
         self._solver, self._for_adjoint, self._orientation = solver, for_adjoint, orientation
-        self.shape, self.dtype = solver.shape, solver.dtype
+        self.shape = solver.shape
 
     def solve(self, b: Any, x0: Any = None, *, callback: Any = None, **goal: float | None) -> Any:
         """As `Solver.solve`."""
-        if self._orientation.transposed == self._orientation.conjugated:
-            return self._own.solve(b, x0, callback=callback, **goal)
-        watch = (lambda x: callback(x.conj())) if callable(callback) else callback
-        result = self._own.solve(_conjugate(b), _conjugate(x0), callback=watch, **goal)
+        with self._own() as solver:
+            if self._orientation.transposed == self._orientation.conjugated:
+                return solver.solve(b, x0, callback=callback, **goal)
+            watch = (lambda x: callback(x.conj())) if callable(callback) else callback
+            result = solver.solve(_conjugate(b), _conjugate(x0), callback=watch, **goal)
         return replace(result, x=result.x.conj())
 
     def update(self, A: Any) -> None:
         """Take a new matrix, as this solver sees it."""
-        self._solver.update(self._orientation.of(inputs.entries(A, "Solver", self.shape)))
+        matrix = inputs.entries(A, "Solver", self.shape)
+        if (unrounded := inputs.unrounded(A, matrix)) is not matrix:
+            matrix = inputs.entries(unrounded, "Solver")
+        self._solver.update(self._orientation.of(matrix))
 
     def explain(self) -> str:
-        return str(self._own.explain())
+        with self._own() as solver:
+            return str(solver.explain())
 
     def aslinearoperator(self) -> LinearOperator:
         return inverse_operator(self)
+
+    @property
+    def dtype(self) -> Any:
+        return self._solver.dtype
 
     @property
     def T(self) -> Any:
@@ -58,9 +68,8 @@ class OrientedSolver:
     def H(self) -> Any:
         return self._turned(ADJOINT)
 
-    @property
     def _own(self) -> Any:
-        return self._for_adjoint() if self._orientation.transposed else self._solver
+        return self._for_adjoint() if self._orientation.transposed else nullcontext(self._solver)
 
     def _turned(self, turn: Orientation) -> Any:
         if (orientation := self._orientation.then(turn)) == AS_GIVEN:
@@ -86,13 +95,24 @@ def shared_preconditioner(
     if not isinstance(M, LinearOperator):
         return None
     if isinstance(runner, DirectSolve) or not is_hermitian:
-        if isinstance(M, CyclePreconditioner | SaddlePreconditioner):
+        if isinstance(M, CyclePreconditioner | SaddlePreconditioner) or not (
+            isinstance(runner, DirectSolve) or _has_adjoint(M)
+        ):
             return None
         M = M.H
     if not scaling.is_applied:
         return M
     left, right = (aslinearoperator(sp.diags_array(d)) for d in (scaling.rows, scaling.columns))
     return left @ M @ right
+
+
+def _has_adjoint(M: LinearOperator) -> bool:
+    """The user's may have only a `matvec`, which scipy reports in either of these ways."""
+    try:
+        M.H @ np.zeros(M.shape[0], M.dtype)
+    except (NotImplementedError, TypeError):
+        return False
+    return True
 
 
 def _conjugate(given: Any) -> Any:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -59,11 +59,10 @@ class SolveResult:
 
 
 class Adjoint(NamedTuple):
-    """The solver of the adjoint, and the set-up and the matrix that it was made for."""
+    """The solver of the adjoint, and the set-up that it was made for."""
 
     solver: Solver | None = None
     runner: object = None
-    matrix: object = None
 
 
 class Solver:
@@ -212,7 +211,7 @@ class Solver:
             if self._options.name == "jacobi":
                 nonzero_diagonal(matrix, 'M="jacobi"')
             system, self._is_behind = self._caught_up(), True
-            self._matrix, self._unrounded = matrix, unrounded
+            self._matrix, self._unrounded, self._adjoint = matrix, unrounded, Adjoint()
             self._journal.updates += 1
             if self._shape[0]:
                 system.follow(A, matrix, is_alike)
@@ -292,42 +291,44 @@ class Solver:
             self._is_behind = False
         return self._system
 
-    def _for_adjoint(self) -> Solver:
+    @contextmanager
+    def _for_adjoint(self) -> Iterator[Solver]:
+        """No update can change the shared factors while it is in use."""
         with self._lock:
-            matrix, staged = self._matrix, self._caught_up().staged
-            if not matrix.nnz or is_symmetric(
-                Problem(matrix, self._system.A.context), conjugate=True
-            ):
-                return self
-            if staged.stage == DIRECT:
-                with suppress(ValueError):
-                    staged.setups[DIRECT]
-            runner, known = staged.setups.held(staged.stage), self._adjoint
-            if known.solver and known.runner is runner and known.matrix is matrix:
-                return known.solver
-            M = shared_preconditioner(runner, staged.survey.is_hermitian, self._system.scaling)
-            method = "gmres" if M is not None and staged.stage == DIRECT else self._options.method
-            if M is None:
-                M = {"none": None, "given": "auto"}.get(self._options.name, self._options.name)
-            context, goal = (
-                self._system.A.context,
-                {"rtol": self._options.rtol, "atol": self._options.atol},
-            )
-            solver = Solver(
-                ADJOINT.of(
-                    matrix if self._unrounded is None else inputs.entries(self._unrounded, "Solver")
-                ),
-                method=method,
-                M=M,
-                **goal,
-                maxiter=self._options.maxiter,
-                near_nullspace=self._options.modes,
-                threads=context.threads,
-                cache=context.store.folder if context.store else False,
-                progress=self._progress,
-            )
-            self._adjoint = Adjoint(solver, runner, matrix)
-            return solver
+            yield self._adjoint_solver()
+
+    def _adjoint_solver(self) -> Solver:
+        system, options = self._caught_up(), self._options
+        matrix = (
+            self._matrix if self._unrounded is None else inputs.entries(self._unrounded, "Solver")
+        )
+        staged, context = system.staged, system.A.context
+        if not matrix.nnz or is_symmetric(Problem(matrix, context), conjugate=True):
+            return self
+        if staged.stage == DIRECT:
+            with suppress(ValueError, MemoryError):
+                staged.setups[DIRECT]
+        runner, known = staged.setups.held(staged.stage), self._adjoint
+        if known.solver and known.runner is runner:
+            return known.solver
+        M = shared_preconditioner(runner, staged.survey.is_hermitian, system.scaling)
+        method = "gmres" if M is not None and staged.stage == DIRECT else options.method
+        if M is None:
+            M = {"none": None, "given": "auto"}.get(options.name, options.name)
+        solver = Solver(
+            ADJOINT.of(matrix),
+            method=method,
+            M=M,
+            rtol=options.rtol,
+            atol=options.atol,
+            maxiter=options.maxiter,
+            near_nullspace=options.modes,
+            threads=context.threads,
+            cache=context.store.folder if context.store else False,
+            progress=self._progress,
+        )
+        self._adjoint = Adjoint(solver, runner)
+        return solver
 
     def _status(self) -> tuple[str, float]:
         activity, residual, share = self._system.staged.status

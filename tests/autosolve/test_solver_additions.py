@@ -1,9 +1,11 @@
 """`Solver`'s goals for one solve, its adjoints, its inverse, and what it tells of itself."""
 
+import weakref
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh, spilu
 from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, check, load
 
 from specspmv import Solver, tune
@@ -121,3 +123,24 @@ def test_factors_follow_a_tuned_operator_with_a_narrower_pattern():
         solver.update(A)
         check(A, b, result := solver.solve(b))
         assert result.iterations == 1
+
+
+def test_a_given_preconditioner_needs_no_adjoint():
+    factors, b = spilu(GENERAL.tocsc()), load(ROWS)
+    for M in factors, LinearOperator(GENERAL.shape, factors.solve):
+        check(GENERAL.T, b, Solver(GENERAL, M=M).T.solve(b))
+
+
+def test_the_adjoint_follows_a_new_type_and_lets_go_of_old_factors():
+    solver, b = Solver(GENERAL, method="direct"), load(ROWS)
+    (adjoint := solver.H).solve(b)
+    old = weakref.ref(solver._adjoint.runner)
+    solver.update(COMPLEX)
+    assert old() is None and adjoint.dtype == COMPLEX.dtype
+
+
+def test_an_update_of_the_transpose_sums_duplicates_in_double_precision():
+    A = sp.coo_array((np.array([1, 3e-8, 1, 1], "f"), ([0, 0, 0, 1], [0, 0, 1, 1])))
+    solver, b = Solver(np.eye(2), rtol=1e-12), np.array([3.0, 1.0])
+    solver.T.update(A)
+    check(sp.coo_array((A.data.astype(float), A.coords)), b, solver.T.solve(b), rtol=1e-12)
