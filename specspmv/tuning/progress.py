@@ -67,5 +67,10 @@ def _bar(wanted: bool | None, *counter: str) -> Any:
     after = *map(bars.TextColumn, counter), bars.TimeElapsedColumn()
     console = Console(stderr=True)
     return bars.Progress(
-        *columns, *after, console=console, auto_refresh=False, transient=not wanted
+        *columns,
+        *after,
+        console=console,
+        auto_refresh=False,
+        transient=not wanted,
+        redirect_stdout=False,  # or what the program prints would go to standard error
     )

@@ -1,5 +1,6 @@
 """`Solver`'s goals for one solve, its adjoints, its inverse, and what it tells of itself."""
 
+import threading
 import weakref
 
 import numpy as np
@@ -13,6 +14,7 @@ from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.autosolve.journal import Journal
 from specspmv.direct.replay import Replayed
 from specspmv.direct.supernodal import Supernodal
+from specspmv.tuning.progress import live_progress
 
 COMPLEX = GENERAL + 0.3j * DEFINITE
 UNITS = sp.diags_array(10.0 ** np.random.default_rng(0).integers(-6, 6, ROWS))
@@ -144,3 +146,13 @@ def test_an_update_of_the_transpose_sums_duplicates_in_double_precision():
     solver, b = Solver(np.eye(2), rtol=1e-12), np.array([3.0, 1.0])
     solver.T.update(A)
     check(sp.coo_array((A.data.astype(float), A.coords)), b, solver.T.solve(b), rtol=1e-12)
+
+
+def test_progress_leaves_standard_output_alone(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    is_drawn = threading.Event()
+    with live_progress(True, lambda: is_drawn.set() or ("solving", 0.5)):
+        assert is_drawn.wait(30)
+        print("a result")
+    assert capsys.readouterr().out == "a result\n"
