@@ -159,8 +159,8 @@ def _refined(
     goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
     if x0 is not None and (left := norm(rest := b - A.operator @ x0, check_finite=False)) < size:
         x, r, residual = x0.copy(), rest, left
-    if residual <= goal:
-        return Answer(x, 0, 0, residual / size)
+    if residual <= goal or maxiter <= 0:
+        return Answer(x, 0, int(residual > goal), residual / size)
     for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
         with np.errstate(all="ignore"):
             trial = factors.solve(r) if r is b else x + factors.solve(r)

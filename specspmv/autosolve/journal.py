@@ -91,11 +91,12 @@ class CachedChoice:
         pattern = [xxhash.xxh3_128_hexdigest(array) for array in (matrix.indptr, matrix.indices)]
         values = matrix.dtype.char, survey.kind, round(math.log10(survey.eigenvalue))
         self._key = repr((pattern, values, context.target, context.threads, allowed, settings))
-        with suppress(ValueError, TypeError, RecursionError):  # not an entry of ours
+        with suppress(ValueError, TypeError, OverflowError, RecursionError):  # not an entry of ours
             best, solves, paces = json.loads(self._store.get("solver", self._key) or b"")
             if (stage := Stage(*best)) in allowed and type(solves) is int:
-                self.paces = {Stage(*other): float(pace) for other, pace in paces}
-                self.stage, self.solves = stage, solves
+                known = {Stage(*other): float(pace) for other, pace in paces}
+                if all(number >= 0 for number in (float(solves), *known.values())):
+                    self.stage, self.solves, self.paces = stage, solves, known
         self._written = self.stage, 0
 
     def remember(self, stage: Stage, solves: int, paces: Mapping[Stage, float]) -> None:

@@ -108,7 +108,7 @@ class StagedSolve:
         self._finding = ""  # why the direct solve has failed
         best, iterations = Answer(np.zeros_like(column.b), 0, 1, math.inf), 0
         reached = 1.0  # the residual that a new start must beat
-        stage: Stage | None = self._first_stage(column)
+        stage: Stage | None = self.stage if maxiter == 0 else self._first_stage(column)
         while stage is not None:
             most = max(SWEEPS * len(column.b), LEAST_ITERATIONS)
             limit = most if maxiter is None else maxiter - iterations
@@ -161,7 +161,7 @@ class StagedSolve:
 
     def best_start(self, solves: int) -> Stage:
         """Where a later run should start: on this stage, or on factors that are now analysed."""
-        paces = {self.stage: self.paces[self.stage]}
+        paces = {self.stage: self.paces.get(self.stage, 0.0)}  # none if it ended at rounding
         if self.setups.factorings.is_exact and DIRECT not in self.paces:
             paces[DIRECT] = 0.0
         return policy.best_start(paces, self._digits, solves, self._outlook(self.stage))
@@ -189,7 +189,7 @@ class StagedSolve:
                 self._announce(str(stage))
                 _, factors, solve = self.setups.factorings.costs
                 self._direct_seconds += solve + (0 if runner.is_exact else factors)
-                answer = runner.run(column, x0, max(maxiter, 1))
+                answer = runner.run(column, x0, maxiter)
                 if answer.info and runner.finding:
                     attempt.switch, self._finding = Switch(None, runner.finding), runner.finding
             else:

@@ -1,5 +1,6 @@
 """`Solver`'s goals for one solve, its adjoints, its inverse, and what it tells of itself."""
 
+import json
 import threading
 import weakref
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, eigsh, spilu
-from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, check, load
+from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, check, load, missed
 
 from specspmv import Solver, tune
 from specspmv.adaptive.system_matrix import SystemMatrix
@@ -156,3 +157,26 @@ def test_progress_leaves_standard_output_alone(monkeypatch, capsys):
         assert is_drawn.wait(30)
         print("a result")
     assert capsys.readouterr().out == "a result\n"
+
+
+@pytest.mark.parametrize("method", ["auto", "direct"])
+def test_a_maxiter_of_zero_allows_no_direct_solve(method):
+    solver = Solver(SADDLE, method=method, maxiter=0)
+    assert missed(solver, load(SADDLE.shape[0]), "maxiter").iterations == 0
+
+
+def test_a_stage_that_ended_at_rounding_can_be_remembered():
+    solver = Solver(GENERAL, rtol=1e-17)
+    missed(solver, load(ROWS), "rounding")
+    assert (staged := solver._system.staged).best_start(1) in staged.allowed
+
+
+@pytest.mark.parametrize(
+    ("solves", "pace"), [(10**400, 1), (1, 10**400), (1, -5), (1, np.nan)], ids=range(4)
+)
+def test_foreign_numbers_in_the_cache_are_ignored(solves, pace, tmp_path):
+    cached, stage = Solver(DEFINITE, cache=tmp_path)._system._cached, ["cg", "ichol"]
+    cached._store.put("solver", cached._key, json.dumps([stage, solves, [[stage, pace]]]).encode())
+    solver, b = Solver(DEFINITE, cache=tmp_path), load(ROWS)
+    check(DEFINITE, b, solver.solve(b))
+    assert "as the cache has it" not in solver.explain()
