@@ -52,6 +52,10 @@ class DirectSolve:
     def __repr__(self) -> str:
         return repr(self.factors) if self._way >= 0 else ""
 
+    @property
+    def is_shifted(self) -> bool:
+        return self._way > 0
+
     def follow(self) -> None:
         """A has new values in the same pattern."""
         self.is_exact, self._skips = False, self._skips - 1

@@ -217,6 +217,20 @@ class StagedSolve:
             return str(error) or "there is not enough memory"
         return ""
 
+    def _objection(self, stage: Stage) -> str:
+        """Set up a stage that is only quicker, or say why it is not to be taken for that alone.
+
+        Strong convection can make a regular matrix singular to its factors. Shifted ones would
+        then meet the goal with an x far from the solution, which iterating may yet find.
+        """
+        if (refusal := self._refusal(stage)) or self.survey.is_hermitian:
+            return refusal
+        runner, has_diagonal = self.setups[stage], self.survey.spread < math.inf
+        if isinstance(runner, DirectSolve) and runner.is_shifted and has_diagonal:
+            self.paces[DIRECT] = math.inf
+            return "the matrix is singular to working precision"
+        return ""
+
     def _following(self, stage: Stage, switch: Switch, iterations: int) -> Stage | None:
         following, reason = switch
         if following in (None, stage) and self.setups.staleness(stage).is_stale:
@@ -267,7 +281,7 @@ class StagedSolve:
         if null and policy.is_stuck(stage, history) and null.excludes(attempt.column, x):
             switch = Switch(None, OUT_OF_RANGE)
         # The next stage is set up first, so that this one loses nothing if it is refused.
-        if switch and switch.stage and (refusal := self._refusal(switch.stage)):
+        if switch and switch.stage and (refusal := self._objection(switch.stage)):
             self.journal.note(f"passed over {switch.stage}: {refusal}")
         elif switch:
             attempt.switch = switch
@@ -367,6 +381,9 @@ class StagedSolve:
         history = [Progress(0, -math.log10(min(max(column.rtol, diagnosis.EPS), 0.1)))]
         others = [other for other in self.allowed if other != stage and other not in self._failed]
         if not (switch := self._offer(policy.quicker, stage, history, others)):
+            return stage
+        if switch.stage and (refusal := self._objection(switch.stage)):
+            self.journal.note(f"passed over {switch.stage}: {refusal}")
             return stage
         return self._following(stage, switch, 0) or stage
 

@@ -85,7 +85,8 @@ def test_complex_symmetry_is_not_taken_for_hermitian():
     assert solver.solve((2 - 1j) * b).iterations < first.iterations / 4
 
 
-def test_an_indefinite_matrix_with_a_positive_diagonal_moves_from_cg_to_minres():
+def test_an_indefinite_matrix_with_a_positive_diagonal_moves_from_cg_to_minres(monkeypatch):
+    set_price(monkeypatch, "factors", calls=1e9)
     A, b = DEFINITE - 0.3 * sp.eye_array(ROWS), load(ROWS)
     solver = Solver(A)
     check(A, b, solver.solve(b))

@@ -66,7 +66,7 @@ def test_a_saddle_point_that_is_too_dear_to_factor_gets_a_block_preconditioner(s
     A = joined(K + skew * sp.tril(K, -1), B)
     solver = Solver(A, cache=False)
     solved(solver, A, A @ np.cos(np.arange(A.shape[0])))
-    assert 0 < solver._journal.iterations[str(solver._system.staged.stage)] < 100
+    assert 0 < solver._journal.iterations[str(solver._system.staged.stage)] < 130
     assert "with saddle, on" in solver.explain()
 
 

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from price_list import set_price
 from test_solver import DEFINITE, GENERAL, ROWS, SADDLE, load
 
 from specspmv import Solver, gallery
@@ -137,3 +138,10 @@ def test_other_types(dtype, full):
     result = Solver(A, rtol=1e-5).solve((rows * b).astype(dtype))
     assert result.x.dtype == dtype
     assert_allclose(result.x * columns, np.linalg.solve(even.toarray(), b), 0, 1e-3)
+
+
+def test_shifted_factors_are_not_taken_for_speed_alone(monkeypatch):
+    for name in ("analysis", "factors"):
+        set_price(monkeypatch, name, calls=1e-6)
+    Solver(GENERAL, method="direct").solve(load(ROWS))  # so that their code is at hand
+    assert_solved("definite", 128, "graded", "graded")
