@@ -115,7 +115,8 @@ def test_a_slow_solve_goes_direct_where_only_the_analysis_shows_that_it_fits(mon
 def free_factors(monkeypatch):
     for name in ("analysis", "factors"):
         set_price(monkeypatch, name, calls=1e-6)
-    set_price(monkeypatch, "factors", "operations", calls=1e-6)
+    for name in ("factors", "replay"):
+        set_price(monkeypatch, name, "operations", calls=1e-6)
 
 
 def test_no_stage_is_taken_up_again_once_b_is_out_of_range(free_factors, full):
