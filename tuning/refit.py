@@ -13,7 +13,7 @@ from __future__ import annotations
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -90,7 +90,7 @@ def refit_prices(files: Sequence[Path], options: argparse.Namespace) -> None:
             for sample in price_timing.measure(files, options.cold_every, options.only):
                 print(json.dumps(sample), file=output, flush=True)
     groups: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
-    for sample in (Sample(*json.loads(line)) for line in kept.read_text().splitlines()):
+    for sample in _one_for_each_case(Sample(*json.loads(s)) for s in kept.read_text().splitlines()):
         groups[sample.kind][sample.name].append(sample)
     present, refitted = prices.table(), {}
     for kind in ("operations", "set-ups"):
@@ -106,6 +106,18 @@ def refit_prices(files: Sequence[Path], options: argparse.Namespace) -> None:
     print("shares", *report(groups["shares"], *lists, unit=""), sep="\n")
     if options.write:
         prices.FILE.write_text(_formatted(refitted))
+
+
+def _one_for_each_case(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Of a case that several runs have timed: the least time, or the mean of a share."""
+    cases = defaultdict(list)
+    for sample in samples:
+        cases[sample.kind, sample.name, sample.matrix, *sample.counts].append(sample)
+    for (kind, *_), runs in cases.items():
+        if kind == "shares":
+            yield runs[0]._replace(measured=geometric_mean(run.measured for run in runs))
+        else:
+            yield min(runs, key=lambda run: run.measured)
 
 
 def _untimed(present: Coefficients, samples: Sequence[Sample]) -> dict[str, float]:

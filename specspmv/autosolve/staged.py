@@ -91,7 +91,7 @@ class StagedSolve:
         self.survey, self.allowed, self.stage = survey, allowed, stage
         self.setups.follow(survey, stage)
         self.paces, self._prices = dict(paces), self.A.prices
-        self._too_large: set[Stage] = set()  # for the memory, which may be free another time
+        self._excused: set[Stage] = set()  # never tried, or refused for want of memory
         self._unsuited: set[Stage] = set()
         may_seek = not survey.is_hermitian and Stage("gmres", "jacobi") in allowed
         self._left_null = (
@@ -117,7 +117,7 @@ class StagedSolve:
             if answer.info == 0:
                 # Where every stage fails, the fault may be b's. Here it was the other stages'.
                 best, self.stage, self._unsuited = answer, stage, self._failed
-                self.paces |= dict.fromkeys(self._failed - self._too_large, math.inf)
+                self.paces |= dict.fromkeys(self._failed - self._excused, math.inf)
                 if self.paces.get(stage, math.inf) == math.inf:
                     self.paces[stage] = answer.iterations / self._digits
                 self.iterations = answer.iterations or self.iterations
@@ -211,7 +211,7 @@ class StagedSolve:
                 other for other in self.allowed if other.preconditioner == stage.preconditioner
             }
             self._failed |= {stage} if stage == DIRECT else alike
-            self._too_large |= alike if isinstance(error, MemoryError) else set()
+            self._excused |= alike if isinstance(error, MemoryError) else set()
             if stage == DIRECT:
                 self._finding = str(error)
             return str(error) or "there is not enough memory"
@@ -252,7 +252,9 @@ class StagedSolve:
         if reason == OUT_OF_RANGE:
             return None
         if stage == DIRECT:  # only a stage that was left for being slow may yet succeed
-            self._failed |= set(self.allowed) - set(self._left)
+            untried = set(self.allowed) - set(self._left) - self._failed
+            self._failed |= untried
+            self._excused |= untried
         elif reason == INDEFINITE and stage.preconditioner in ("none", "jacobi"):
             self._failed |= {other for other in self.allowed if other.method == stage.method}
         open_stages = [other for other in self.allowed if other not in self._failed]
