@@ -55,7 +55,8 @@ DIVERGED_DIGITS = 6.0  # lost since the stage's best
 REGRET = 2.0
 DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
 # An analysis that the guess advises against is still made once it has been spent so many times,
-# or if factors so many times cheaper than guessed would repay it twice.
+# with twice its time still to come, or if factors so many times cheaper than guessed would repay
+# it twice.
 BEFORE_ANALYSIS, LOWEST_GUESS = 4.0, 3.0
 
 # About the iterations that factors in single precision take as a preconditioner, and the least
@@ -256,9 +257,10 @@ def is_worth_analysing(stage: Stage, history: Sequence[Progress], at: Outlook) -
     """Whether to look for a lower price than the guess, which is far too high for some graphs."""
     analysis, factors, _ = at.costs.direct
     solves = (1 + at.further) * _seconds_of(DIRECT, 0, 0, at)
-    hope = seconds_to_come(stage, history, at) - (factors + solves) / LOWEST_GUESS
-    past, future = _wasted(stage, history, at) / BEFORE_ANALYSIS, 0 if at.is_named else hope / 2
-    return repays(Price(analysis), past=past, future=future)
+    staying = seconds_to_come(stage, history, at)
+    hope = staying - (factors + solves) / LOWEST_GUESS
+    past = min(_wasted(stage, history, at) / BEFORE_ANALYSIS, staying / 2)
+    return repays(Price(analysis), past=past, future=0 if at.is_named else hope / 2)
 
 
 def iterations_before_factoring(costs: DirectCosts, iteration: float, wasted: float) -> int:

@@ -158,6 +158,11 @@ def test_a_guess_that_is_too_high_is_checked_once_the_analysis_has_been_repaid()
     assert is_checked(2000) and not is_checked(1000)
 
 
+def test_a_solve_that_is_about_to_end_is_not_held_up_by_an_analysis():
+    history = [Progress(1, 8), Progress(1000, 4.1), Progress(2000, 0.2)]
+    assert not policy.is_worth_analysing(JACOBI, history, costing(direct=DirectCosts(0.5)))
+
+
 def test_old_factors_get_the_iterations_that_new_ones_would_cost():
     costs = DirectCosts(0, 1.0, 0.04)
     allowed = [policy.iterations_before_factoring(costs, 0.01, spent) for spent in (0, 0.5, 0.9)]
