@@ -54,6 +54,7 @@ DIVERGED_DIGITS = 6.0  # lost since the stage's best
 # Whatever its forecast, a stage is left once it has taken so many times what another would in all.
 REGRET = 2.0
 DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
+WAVES_DOUBT = 6.0  # the same on waves, which neither multigrid nor incomplete factors often suit
 # An analysis that the guess advises against is still made once it has been spent so many times,
 # with twice its time still to come, or if factors so many times cheaper than guessed would repay
 # it twice.
@@ -87,6 +88,7 @@ class Outlook(NamedTuple):
     renewals: float = 0.0
     is_named: bool = False
     analysing: float = 0.0
+    has_waves: bool = False
 
 
 class Progress(NamedTuple):
@@ -306,7 +308,9 @@ def _is_rival(stage: Stage, other: Stage, at: Outlook) -> bool:
 
 
 def _doubt(stage: Stage, at: Outlook) -> float:
-    return 1.0 if stage == DIRECT or stage in at.paces else DOUBT
+    if stage == DIRECT or stage in at.paces:
+        return 1.0
+    return WAVES_DOUBT if at.has_waves else DOUBT
 
 
 def _seconds_of(stage: Stage, jacobi: float, digits: float, at: Outlook) -> float:

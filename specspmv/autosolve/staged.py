@@ -421,6 +421,7 @@ class StagedSolve:
             self._renewals,
             len({other.preconditioner for other in self.allowed if other != DIRECT}) == 1,
             self._analysing,
+            self.survey.is_indefinite and not self.survey.is_saddle,
         )
 
     def _announce(self, activity: str) -> None:

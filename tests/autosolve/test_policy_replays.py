@@ -131,6 +131,14 @@ def test_multigrid_that_stands_still_is_left_at_its_first_forecast():
     assert replay(steady(30), [DIRECT], direct(1.0), AMG)[0] is None
 
 
+def test_factors_go_before_untried_multigrid_on_waves_unless_they_are_far_dearer():
+    def choice(price, has_waves):
+        at = direct(price)._replace(eigenvalue=1e-6, has_waves=has_waves)
+        return replay(steady(30_000), [AMG, DIRECT], at)[0].stage
+
+    assert [choice(1.5, False), choice(1.5, True), choice(8.0, True)] == [AMG, DIRECT, AMG]
+
+
 def test_a_stage_that_overruns_gives_way_to_one_that_did_better():
     assert (
         replay(steady(400), [JACOBI], LARGE._replace(paces={JACOBI: 100}), AMG)[0].stage == JACOBI
