@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from repository import ROOT
 
 from specspmv import gallery
@@ -74,15 +75,20 @@ def test_every_price_has_a_case():
 
 @pytest.mark.full
 @pytest.mark.parametrize("kind", ["OPERATIONS", "SET_UPS", "SHARES"])
-def test_every_case_runs_on_a_grid_or_a_mesh(kind, monkeypatch):
+def test_every_case_runs_on_a_matrix_that_suits_it(kind, monkeypatch):
     pytest.importorskip("pyamg")
     monkeypatch.setattr(cases, "cache_bytes", lambda level: 0)
     monkeypatch.setattr(blocking, "cache_bytes", lambda level: (1 << 16, 1 << 22)[level == 3])
     grid = gallery.diffusion(250, 250)
     order = np.random.default_rng(0).permutation(grid.shape[0])
-    shuffled = grid[order][:, order].sorted_indices()
+    K, B = gallery.poisson(30, 30), sp.eye_array(900, format="csr")[::3]
+    suited = {
+        "single": grid[order][:, order].sorted_indices() if kind == "SHARES" else grid,
+        "saddle": sp.block_array([[K, B.T], [B, None]], format="csr"),
+        "replay": gallery.poisson(2, 500),
+    }
     for name, case in getattr(cases, kind).items():
-        found = case(shuffled if (kind, name) == ("SHARES", "single") else grid, Context.of())
+        found = case(suited.get(name, grid), Context.of())
         calls = found if kind == "SHARES" else [found.call]
         assert len([call() for call in calls]) == (2 if kind == "SHARES" else 1)
 
