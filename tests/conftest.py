@@ -151,6 +151,12 @@ def scipy_tests(request, tmp_path):
 
 
 @pytest.fixture
+def iterating_first(monkeypatch):
+    """`Solver` starts on Jacobi, as it does on a matrix that is not quickly factored."""
+    monkeypatch.setattr("specspmv.autosolve.policy.BLIND", 0)
+
+
+@pytest.fixture
 def restart(monkeypatch):
     """A function that forgets all loaded code, and gives the list of what is compiled next."""
     compile_object, compiled = jit.compile_object, []

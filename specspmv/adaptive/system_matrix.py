@@ -43,6 +43,7 @@ class SystemMatrix:
     """`matrix` is the canonical form of what was `given`. A tuned operator keeps its kernels."""
 
     matrix: sp.csr_array
+    kernels: str
     _operator: Operator
     _is_outdated: bool
 
@@ -55,7 +56,7 @@ class SystemMatrix:
         """It takes new values only now, since a direct solve has no use for it."""
         if self._is_outdated:
             self._operator.update(self.matrix)
-            self.matrix, self._is_outdated = tuned_of(self._operator).problem.matrix, False
+            self._take(self._operator, self.kernels)
         return self._operator
 
     @property
@@ -72,16 +73,17 @@ class SystemMatrix:
 
     def update(self, given: Any, matrix: sp.csr_array) -> None:
         """Kernels are kept if the matrix has their pattern, or lies within that of packed ones."""
-        for name in ("magnitudes", "prices", "_tiers"):
+        for name in ("magnitudes", "_tiers"):
             vars(self).pop(name, None)
         may_keep = not isinstance(given, Operator) and matrix.dtype == self.matrix.dtype
         if may_keep and has_pattern(matrix, self.matrix):
             self.matrix, self._is_outdated = matrix, True
             return
+        vars(self).pop("prices", None)
         if may_keep and self.kernels != "csr":
             with suppress(ValueError):
                 self._operator.update(matrix)
-                self.matrix, self._is_outdated = tuned_of(self._operator).problem.matrix, False
+                self._take(self._operator, self.kernels)
                 return
         self._start(given, matrix)
 
@@ -114,13 +116,14 @@ class SystemMatrix:
 
     def _start(self, given: Any, matrix: sp.csr_array) -> None:
         if isinstance(given, Operator) and tuned_of(given).context == self.context:
-            self._operator, self.kernels = copy.copy(given), KERNELS[-1]
+            self._take(copy.copy(given), KERNELS[-1])
         else:
             problem = Problem(matrix, self.context, generic=True)
-            self._operator = operator_of(TunedMatrix.unchecked(problem, plain_plan(problem)))
-            self.kernels = "csr"
-        self.matrix = tuned_of(self._operator).problem.matrix
-        self._is_outdated = False
+            self._take(operator_of(TunedMatrix.unchecked(problem, plain_plan(problem))), "csr")
+
+    def _take(self, operator: Operator, kernels: str) -> None:
+        self._operator, self.kernels, self._is_outdated = operator, kernels, False
+        self.matrix = tuned_of(operator).problem.matrix
 
     def _repays(self, name: str, past: float, future: float) -> bool:
         if name == "packing":
@@ -136,11 +139,10 @@ class SystemMatrix:
         if name == "packing":
             problem = self.tuned.problem
             plan = packed_plan(problem, self.tuned.product.plan.threads)
-            self._operator = operator_of(TunedMatrix.unchecked(problem, plan))
+            self._take(operator_of(TunedMatrix.unchecked(problem, plan)), name)
             note_code(self.context, problem.matrix.dtype.char, name)
         else:
-            self._operator = self._tiers.operator(False, TIERS[name])
-        self.kernels, self._is_outdated = name, False
+            self._take(self._tiers.operator(False, TIERS[name]), name)
 
 
 class SolveClock:

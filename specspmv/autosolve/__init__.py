@@ -4,6 +4,8 @@ solver        the public class, which checks arguments
 adjoint       solves with its transposes, and its inverse as an operator
 system        the matrix in the solver's units, its updates, and the columns of `b`
 staged        the solve of one column, which moves from stage to stage
+reviews       the look at a stage in each of its pauses
+ledger        which stages are open, what each has achieved, and the time spent
 stages        the pairs of a method and a preconditioner, and their costs
 policy        when to move, as pure functions
 survey        what is measured of the matrix before the first iteration

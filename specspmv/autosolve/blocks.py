@@ -56,7 +56,7 @@ def solved_in_block(
     maxiter: int,
 ) -> Iterator[Start]:
     """Nearly final iterates for the leading columns, if the stage gains by taking them at once."""
-    if not (count := staged.block_columns(staged.stage, staged.iterations, B.shape[1])):
+    if not (count := staged.ledger.block_columns(staged.stage, staged.iterations, B.shape[1])):
         return
     runner, activity = staged.setups[staged.stage], f"{staged.stage}, on blocks of columns"
     with staged.journal.timing(activity):

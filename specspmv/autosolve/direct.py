@@ -69,7 +69,7 @@ class DirectSolve:
     def _make_exact(self) -> None:
         if self.is_exact:
             return
-        self._refusals, self._way = dict[int, str](), -1
+        self._refusals, self._way, self._has_missed = dict[int, str](), -1, False
         vars(self).pop("factors", None)  # before the next take their memory
         with self._journal.timing("factors"):
             first = next(self._others(), None)
@@ -88,7 +88,9 @@ class DirectSolve:
         except ValueError as error:
             self.finding = str(error)
             return Answer(np.zeros_like(column.b), done, 1, 1.0)
-        answer = self._refined(column, x0, maxiter - done)
+        is_plain = x0 is None and not column.callback and maxiter > done
+        answer = self._substituted(column) if is_plain else None
+        answer = answer or self._refined(column, x0, maxiter - done)
         return answer._replace(iterations=done + answer.iterations)
 
     def _iterated(self, column: Column, x0: Array | None, maxiter: int) -> Answer | None:
@@ -119,6 +121,15 @@ class DirectSolve:
             self._next_skips = 1
             self._journal.note(f"inexact factors served, with {answer.iterations} iterations")
         return answer
+
+    def _substituted(self, column: Column) -> Answer | None:
+        """One substitution meets the goal as a rule. After a miss, these factors always refine."""
+        (b, rtol, atol, _), size = column, norm(column.b, check_finite=False)
+        if self._way or self._has_missed or size <= (goal := max(atol, rtol * size)):
+            return None
+        residual, _ = residual_and_terms(self.A, b, x := self.factors.substitute(b))
+        self._has_missed = not (left := norm(residual, check_finite=False)) <= goal
+        return None if self._has_missed else Answer(x, 1, 0, left / size)
 
     def _refined(self, column: Column, x0: Array | None, maxiter: int) -> Answer:
         """The factors that reach the goal are kept."""

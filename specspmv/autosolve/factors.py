@@ -23,6 +23,7 @@ from specspmv.autosolve.stages import DirectCosts
 from specspmv.direct.estimate import guessed_size
 from specspmv.direct.solver import DirectSolver
 from specspmv.matrix.canonical import canonical
+from specspmv.operator.operands import flat
 from specspmv.preconditioners.complete import Factorization, SavedArguments
 from specspmv.preconditioners.inputs import is_like
 from specspmv.runtime.arrays import Array
@@ -51,7 +52,8 @@ def factor_size(
 
 class ExactFactors:
     def __init__(self, solver: DirectSolver) -> None:
-        self.inverse = Factorization(solver.factored(), AS_GIVEN, SavedArguments())
+        self._solver = solver.factored()
+        self.inverse = Factorization(solver, AS_GIVEN, SavedArguments())
 
     def __repr__(self) -> str:
         return repr(self.inverse)
@@ -61,6 +63,12 @@ class ExactFactors:
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             return self.inverse.solve(b).astype(b.dtype, copy=False)
         return np.full_like(b, np.nan)
+
+    def substitute(self, b: Array) -> Array:
+        """For one vector, without the check of its backward error."""
+        column = flat(b, np.promote_types(b.dtype, self.inverse.dtype))[:, None]
+        with np.errstate(all="ignore"):
+            return self._solver.factors.solve(column, False)[:, 0].astype(b.dtype, copy=False)
 
     def is_out_of_range(self, r: Array) -> bool:
         """Whether they show that A cannot remove a residual."""

@@ -11,7 +11,7 @@ import functools
 import math
 
 import numpy as np
-from scipy.linalg import norm
+from scipy.linalg import get_lapack_funcs, norm
 
 from specspmv.operator.operator import Operator
 from specspmv.program.executable import Executable
@@ -25,7 +25,7 @@ BASIS, BASIS_KEPT, BASIS_UPDATED, BASIS_BYTES = 20, 10, 4, 1 << 30
 # A guess has missed if its error is over the share MISS of its length. After MISSES misses in a
 # row, the next REST solves go without a guess.
 MISS, MISSES, REST = 0.3, 3, 16
-DEPENDENT = 1e-10  # a direction with so small an eigenvalue of the Gram matrix is left out
+DEPENDENT = 1e-10  # a direction with so small a pivot in the Gram matrix is left out
 
 
 class EarlierSolutions:
@@ -61,8 +61,7 @@ class EarlierSolutions:
             if not (np.isfinite(gram).all() and np.isfinite(projections).all()):
                 self._clear()
                 return x0
-            whitening, signs = _whitening(gram)
-            coordinates = whitening @ (signs * (whitening.conj().T @ projections))
+            coordinates = _solved(gram, projections)
             x = np.zeros_like(b) if x0 is None else x0.copy()
             self._combine(self._vectors, coordinates, x)
         self._coordinates[: len(coordinates)] = coordinates
@@ -134,15 +133,15 @@ class EarlierSolutions:
         combine(vectors, len(coordinates), padded, into)
 
 
-def _whitening(gram: Array) -> tuple[Array, Array]:
-    """W and signs such that `W diag(signs) Wᴴ` inverts the matrix on its independent directions."""
-    diagonal = abs(gram.diagonal())
-    scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
-    values, vectors = np.linalg.eigh(scales[:, None] * gram * scales)
-    is_kept = abs(values) > DEPENDENT
-    return scales[:, None] * vectors[:, is_kept] / np.sqrt(abs(values[is_kept])), np.sign(
-        values[is_kept]
-    )
+def _solved(gram: Array, right: Array) -> Array:
+    """On the independent directions, by Cholesky with pivoting. A may be negative definite."""
+    diagonal, found = gram.diagonal().real, np.zeros_like(right)
+    sign, scales = math.copysign(1, diagonal[0]), abs(np.where(diagonal, diagonal, 1)) ** -0.5
+    pstrf, potrs = get_lapack_funcs(("pstrf", "potrs"), dtype=gram.dtype)
+    factor, order, rank, _ = pstrf(sign * scales[:, None] * gram * scales, DEPENDENT)
+    if len(kept := order[:rank] - 1):
+        found[kept] = potrs(factor[:rank, :rank], (scales * right)[kept])[0]
+    return sign * scales * found
 
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)

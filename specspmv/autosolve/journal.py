@@ -100,8 +100,8 @@ class CachedChoice:
         self._written = self.stage, 0
 
     def remember(self, stage: Stage, solves: int, paces: Mapping[Stage, float]) -> None:
-        """Only when the stage is new or the solves have grown by a quarter, to spare the disk."""
-        if self._store and (stage != self._written[0] or 4 * solves >= 5 * self._written[1]):
+        """Only when the stage is new or the solves have doubled, to spare the disk."""
+        if self._store and (stage != self._written[0] or solves >= 2 * self._written[1]):
             self._store.drop("solver", self._key)  # to replace a file, ext4 waits for the disk
             self._store.put(
                 "solver", self._key, json.dumps([stage, solves, [*paces.items()]]).encode()

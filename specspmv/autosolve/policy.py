@@ -54,7 +54,7 @@ DIVERGED_DIGITS = 6.0  # lost since the stage's best
 # Whatever its forecast, a stage is left once it has taken so many times what another would in all.
 REGRET = 2.0
 DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
-WAVES_DOUBT = 6.0  # the same on waves, which neither multigrid nor incomplete factors often suit
+GRAVE_DOUBT = 6.0  # the same where the slow modes are not smooth, as of waves and edge elements
 # An analysis that the guess advises against is still made once it has been spent so many times,
 # with twice its time still to come, or if factors so many times cheaper than guessed would repay
 # it twice.
@@ -63,6 +63,8 @@ BEFORE_ANALYSIS, LOWEST_GUESS = 4.0, 3.0
 # About the iterations that factors in single precision take as a preconditioner, and the least
 # that those of an earlier matrix do.
 SINGLE_ITERATIONS, STALE_ITERATIONS = 10, 4
+# A direct solve is taken on the survey's word alone if it costs at most so many times a first try.
+BLIND = 6.0
 TRIAL_SHARE = 0.05  # of a sequence's time, that may go to trying to do without factors
 
 
@@ -76,6 +78,8 @@ class Outlook(NamedTuple):
     iterations for a digit of the stages that have run. A share of the solves, `renewals`,
     has new values. A preconditioner that `is_named` by the user is not left on a forecast alone.
     A direct solve is charged for the seconds of `analysing` that this solve has spent on it.
+    A matrix that `has_rough_modes` has slow ones that no preconditioner is likely to know of.
+    `past` has the number of earlier solves, and their seconds with all set-ups.
     """
 
     costs: StageCosts
@@ -88,7 +92,8 @@ class Outlook(NamedTuple):
     renewals: float = 0.0
     is_named: bool = False
     analysing: float = 0.0
-    has_waves: bool = False
+    has_rough_modes: bool = False
+    past: tuple[int, float] = 0, 0.0
 
 
 class Progress(NamedTuple):
@@ -137,10 +142,14 @@ def quicker(
             _seconds_of(other, left, digits, at) + at.further * whole,
             costs.setup(other),
         )
-        future = 0 if at.is_named else staying - (1 - 1 / MARGIN) * each * left - coming
-        past = each * done / REGRET - whole
+        doubt = GRAVE_DOUBT if _doubt(other, at) == GRAVE_DOUBT else 1
+        future = 0 if at.is_named else staying - (1 - 1 / MARGIN) * each * left - doubt * coming
+        past = each * done / REGRET - doubt * whole
         past += at.spent / REGRET - at.analysing if other == DIRECT else 0
-        if repays(price, past=past * (1 + at.further), future=future):
+        past *= 1 + at.further
+        if other == DIRECT and each * (done + left) > REGRET * whole:
+            past = max(past, at.past[1] - at.past[0] * whole)
+        if repays(price, past=past / doubt, future=future / doubt):
             offers[other] = price.seconds - price.kept + coming
     if not offers:
         return None
@@ -225,10 +234,14 @@ def repays_refresh(stage: Stage, history: Sequence[Progress], wasted: float, at:
     )
 
 
-def repays_rounding(iterations: float, costs: StageCosts) -> bool:
-    """Whether so many of cg with Jacobi repay a copy of the matrix in single precision."""
+def repays_rounding(iterations: float, costs: StageCosts, done: int) -> bool:
+    """Whether so many more of cg with Jacobi repay a copy of the matrix in single precision.
+
+    If some are `done`, it also takes a second program.
+    """
     saving = replace(costs, single=None).iteration(JACOBI_CG) - costs.iteration(JACOBI_CG)
-    return repays(costs.prices.setup("single"), future=iterations * saving)
+    program = costs.prices.work("program") if done else 0
+    return repays(costs.prices.setup("single"), future=iterations * saving - program)
 
 
 def repays_block(
@@ -249,10 +262,17 @@ def repays_block(
     return repays(Price(0.0) if is_set_up else costs.prices.setup("block"), future=saved)
 
 
+def is_quick_beside_a_try(seconds: float, stage: Stage, costs: StageCosts) -> bool:
+    """Whether a direct solve of so many seconds needs no iterations to bear the survey out."""
+    return seconds < BLIND * (
+        costs.prices.work("program") + FIRST_FORECAST * costs.iteration(stage)
+    )
+
+
 def is_worth_guessing(stage: Stage, history: Sequence[Progress], least: float, at: Outlook) -> bool:
     """Whether a direct solve, which takes `least` seconds at the least, might be chosen."""
     to_come = 0 if at.is_named else seconds_to_come(stage, history, at)
-    return max(to_come, _wasted(stage, history, at)) > least
+    return max(to_come, _wasted(stage, history, at), at.past[1]) > least
 
 
 def is_worth_analysing(stage: Stage, history: Sequence[Progress], at: Outlook) -> bool:
@@ -310,7 +330,7 @@ def _is_rival(stage: Stage, other: Stage, at: Outlook) -> bool:
 def _doubt(stage: Stage, at: Outlook) -> float:
     if stage == DIRECT or stage in at.paces:
         return 1.0
-    return WAVES_DOUBT if at.has_waves else DOUBT
+    return GRAVE_DOUBT if at.has_rough_modes else DOUBT
 
 
 def _seconds_of(stage: Stage, jacobi: float, digits: float, at: Outlook) -> float:

@@ -68,7 +68,7 @@ class Refinement:
             if misfit.excess <= 1 and (misfit.plain <= self._rtol or is_polished):
                 break
             is_polished = misfit.excess <= 1
-            if count > ITERATED and DIRECT in staged.allowed:
+            if count > ITERATED and DIRECT in staged.ledger.allowed:
                 staged.stage = DIRECT
             limit = None if maxiter is None else maxiter - iterations
             step = staged.solve(self._correction(x, misfit, count), None, limit)

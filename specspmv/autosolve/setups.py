@@ -50,6 +50,7 @@ class SetUps:
         self.single, self.factorings = SinglePrecision(A), Factorings(A)
         self._made: dict[Stage, Iteration | DirectSolve] = {}
         self._ages: dict[str, Staleness] = {}
+        self.has_modes = modes is not None
         self.solves = 1.0  # that are expected of the matrix
 
     def __getitem__(self, stage: Stage) -> Iteration | DirectSolve:

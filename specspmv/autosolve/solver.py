@@ -116,7 +116,7 @@ class Solver:
             self._options = Options(method, name, M, rtol, atol, maxiter, modes)
             self._system = System(A, matrix, context, self._options, self._journal)
             if rows and name != "auto":  # so that what the user asked for is refused now
-                self._system.staged.setups[self._system.staged.allowed[0]]
+                self._system.staged.setups[self._system.staged.ledger.allowed[0]]
 
     def solve(
         self,
@@ -273,7 +273,7 @@ class Solver:
             matrix, staged = self._caught_up().A.matrix, self._system.staged
             lines = [f"{matrix.shape[0]:,} × {matrix.shape[1]:,}, {matrix.nnz:,} nonzeros"]
             if self._shape[0]:
-                lines[0] += f", {matrix.dtype}: {KINDS[staged.survey.kind]}"
+                lines[0] += f", {matrix.dtype}: {KINDS[staged.ledger.survey.kind]}"
                 lines.append(
                     f"Using: {staged.stage}, on {self._system.A.operator.plan.method} kernels"
                 )
@@ -311,7 +311,7 @@ class Solver:
         runner, known = staged.setups.held(staged.stage), self._adjoint
         if known.solver and known.runner is runner:
             return known.solver
-        M = shared_preconditioner(runner, staged.survey.is_hermitian, system.scaling)
+        M = shared_preconditioner(runner, staged.ledger.survey.is_hermitian, system.scaling)
         method = "gmres" if M is not None and staged.stage == DIRECT else options.method
         if M is None:
             M = {"none": None, "given": "auto"}.get(options.name, options.name)
@@ -331,7 +331,7 @@ class Solver:
         return solver
 
     def _status(self) -> tuple[str, float]:
-        activity, residual, share = self._system.staged.status
+        activity, residual, share = self._system.staged.ledger.status
         return f"{activity}: residual {residual:.1e}", share
 
 

@@ -15,12 +15,12 @@ from specspmv.preconditioners.saddle import constraints
 from specspmv.runtime.arrays import Array
 
 CONTRAST_DECADES = 3  # a diagonal that spans so many decades about doubles Jacobi's iterations
-SAMPLED_ROWS = 1000
+SAMPLED_ROWS, OUTLIERS = 1000, 50
 # Waves, as in Helmholtz's equation, make so many of the scaled rows sum to below minus this.
 MOST_ROWS, WAVES = 0.8, 1e-4
-INDEFINITE_GAP = (
-    0.25  # over the rows, it stands in for the least eigenvalue of an indefinite matrix
-)
+# Over the rows, this stands in for the least eigenvalue of an indefinite matrix.
+INDEFINITE_GAP = 0.25
+SMALL_SUM = 0.1  # of the diagonal
 
 
 class MatrixSurvey(NamedTuple):
@@ -29,7 +29,8 @@ class MatrixSurvey(NamedTuple):
 
     `eigenvalue` is a guess at the least of the Jacobi-scaled matrix. `reciprocals` are those of
     the diagonal, with the row's size in place of a zero. `largest` is the greatest 1-norm of a row,
-    and the sizes of all rows and columns are within about the factor `spread`.
+    and the sizes of all rows and columns are within about the factor `spread`. If the usual
+    row `has_small_sums`, constants are nearly null vectors, as multigrid takes them to be.
     """
 
     kind: str
@@ -39,6 +40,7 @@ class MatrixSurvey(NamedTuple):
     spread: float
     is_saddle: bool = False
     is_indefinite: bool = False
+    has_small_sums: bool = True
 
     @property
     def is_hermitian(self) -> bool:
@@ -59,12 +61,15 @@ def survey(problem: Problem) -> MatrixSurvey:
     with np.errstate(all="ignore"):  # a solve reports what is not finite
         reciprocals = np.reciprocal(diagonal, out=diagonal)
         sums *= reciprocals
-        has_waves = np.mean(sums[:: max(1, len(sums) // SAMPLED_ROWS)].real < -WAVES) > MOST_ROWS
+        sampled = sums[:: max(1, len(sums) // SAMPLED_ROWS)]
+        has_waves = np.mean(sampled.real < -WAVES) > MOST_ROWS
+        has_small_sums = bool(np.mean(abs(sampled) < SMALL_SUM) > 0.5)
         eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
     is_indefinite = bool(has_waves or is_saddle)
     eigenvalue = min(eigenvalue, INDEFINITE_GAP / len(sums)) if is_indefinite else eigenvalue
     spread = largest / least if least else math.inf
-    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, is_saddle, is_indefinite)
+    traits = is_saddle, is_indefinite, has_small_sums
+    return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, *traits)
 
 
 def _least_eigenvalue(sums: Array, reciprocals: Array) -> float:
@@ -76,8 +81,8 @@ def _least_eigenvalue(sums: Array, reciprocals: Array) -> float:
     """
     rows = len(sums)
     sample = np.random.default_rng(0).integers(rows, size=SAMPLED_ROWS)
-    shift = np.median(sums[sample])
-    decades = np.ptp(np.log10(np.percentile(abs(reciprocals[sample]), [5, 95])))
+    shift = np.sort(sums[sample])[SAMPLED_ROWS // 2]
+    decades = np.ptp(np.log10(np.sort(abs(reciprocals[sample]))[[OUTLIERS, -OUTLIERS]]))
     sums -= shift
     boundary = min(float(np.abs(sums, out=sums).mean()), 1.0) / (
         1 + float(decades) / CONTRAST_DECADES

@@ -15,6 +15,7 @@ from specspmv.autosolve import blocks, stages
 from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.guesses import EarlierSolutions
 from specspmv.autosolve.journal import CachedChoice, Journal
+from specspmv.autosolve.ledger import Workload
 from specspmv.autosolve.refinement import Refinement
 from specspmv.autosolve.scaling import UNSCALED, is_in_range, scaling_for
 from specspmv.autosolve.setups import SetUps
@@ -84,7 +85,7 @@ class System:
         # Packed kernels may have kept a wider pattern, which a tuned operator would now replace.
         is_narrowed = matrix.nnz != self.A.matrix.nnz and isinstance(A, Operator)
         is_direct = staged.stage == DIRECT and is_alike and not is_narrowed
-        is_trial = is_direct and staged.is_trial_due()
+        is_trial = is_direct and staged.ledger.is_trial_due()
         scaled = last.of(self.A.context, matrix) if is_direct and last.is_applied else matrix
         if is_direct and not is_trial and is_in_range(scaled, matrix):
             self.A.update(scaled if last.is_applied else A, scaled)
@@ -92,7 +93,10 @@ class System:
         else:
             A, matrix, found = self._scaled(A, matrix, self.A.context)
             self.A.update(A, matrix)
-            stage, kind = staged.allowed[0] if is_trial else staged.stage, staged.survey.kind
+            stage, kind = (
+                staged.ledger.allowed[0] if is_trial else staged.stage,
+                staged.ledger.survey.kind,
+            )
             if not self.scaling.has_units_of(last):
                 self.staged, self._earlier = self._new_staged_solve(), None
             self._begin(found, stage, kind)
@@ -128,7 +132,7 @@ class System:
         starts: Iterator[Start] = iter(())
         staged, rtol, longest = self.staged, tolerances[0], 0
         for_blocks = (rtol, 0.0) if self.scaling.is_applied else tolerances
-        staged.independence = independence(B, rtol) if count > 2 else 1.0
+        share = independence(B, rtol) if count > 2 else 1.0
         for j in range(count):
             if (start := next(starts, None)) is None and longest and not callback:
                 limit = min(blocks.PATIENCE * longest, self._options.maxiter or arguments.NO_LIMIT)
@@ -137,15 +141,16 @@ class System:
                 start = next(starts, None)
             column = Column(flat(B[:, j], dtype), *tolerances, callback)
             guess = None if X0 is None else flat(X0[:, j], dtype)
-            answer = self._solve_one(column, guess, start, count - j - 1)
+            waiting, solves = count - j - 1, self._journal.solves
+            expected = max(waiting, solves), self._cached.solves - solves - 1
+            staged.ledger.workload = Workload(*expected, 0 if callback else waiting, share)
+            answer = self._solve_one(column, guess, start)
             longest = 0 if answer.info else max(longest, answer.iterations)
             answers.append(answer)
         return answers
 
-    def _solve_one(
-        self, column: Column, x0: Array | None, start: Start | None, waiting: int
-    ) -> Answer:
-        """A `start` takes the place of `x0`. So many more columns are `waiting`."""
+    def _solve_one(self, column: Column, x0: Array | None, start: Start | None) -> Answer:
+        """A `start` takes the place of `x0`."""
         b, staged, journal = column.b, self.staged, self._journal
         for name, given in (("b", b), ("x0", x0)):
             if given is not None and not np.isfinite(given).all():
@@ -154,8 +159,6 @@ class System:
                 return Answer(np.full_like(b, np.nan), 0, NOT_FINITE, math.nan)
         if not b.any():
             return Answer(np.zeros_like(b), 0, 0, 0.0)
-        staged.further = max(waiting, journal.solves, self._cached.solves - journal.solves - 1)
-        staged.waiting = 0 if column.callback else waiting
         x0, done = start or (x0, 0)
         if earlier := None if done or staged.stage == DIRECT else self._earlier_like(b):
             with journal.timing("guesses from earlier solutions"):
@@ -171,13 +174,16 @@ class System:
         if earlier and answer.info == 0 and answer.iterations:
             with journal.timing("guesses from earlier solutions"):
                 earlier.add(answer.x, x0)
-        if answer.info == 0 and staged.spent > WORTH_CACHING:
-            paces = staged.paces if self._is_cached_matrix else self._cached.paces
-            self._cached.remember(staged.best_start(journal.solves), journal.solves, paces)
+        if answer.info == 0 and (ledger := staged.ledger).spent > WORTH_CACHING:
+            paces = ledger.paces if self._is_cached_matrix else self._cached.paces
+            best = ledger.best_start(staged.stage, journal.solves)
+            self._cached.remember(best, journal.solves, paces)
         return answer._replace(iterations=done + answer.iterations)
 
     def _earlier_like(self, b: Array) -> EarlierSolutions:
-        is_definite = self.staged.survey.kind == "definite" and self.staged.stage.method == "cg"
+        is_definite = (
+            self.staged.ledger.survey.kind == "definite" and self.staged.stage.method == "cg"
+        )
         earlier = self._earlier
         if not earlier or (earlier.dtype, earlier.is_definite) != (b.dtype, is_definite):
             earlier = self._earlier = EarlierSolutions(b, self.A.context, is_definite)

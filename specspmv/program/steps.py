@@ -167,7 +167,7 @@ VectorStep: TypeAlias = Assign | Reduce | Multiply | Project | AddCombination
 def is_vector_step(step: Step) -> bool:
     if isinstance(step, Assign):
         return step.target.shape in ("vector", "row")
-    return isinstance(step, Reduce | Multiply | Project | AddCombination)
+    return isinstance(step, (Reduce, Multiply, Project, AddCombination))
 
 
 def mentions(part: object, found: list[Variable] | None = None) -> list[Variable]:
@@ -198,10 +198,11 @@ def writes(step: Step) -> set[int]:
 def renamed(part: T, rename: Callable[[Variable], Variable]) -> T:
     """A step, an expression or a tuple of them, with other variables."""
     result: Any = part
-    if isinstance(part, Variable):
-        result = rename(part)
+    if type(part) is Variable:
+        result = rename(result)
     elif isinstance(part, tuple):
-        result = tuple.__new__(type(part), [renamed(member, rename) for member in part])
+        members = [each if type(each) is str else renamed(each, rename) for each in part]
+        result = tuple.__new__(type(part), members)
     elif isinstance(part, Step):
         result = type(part)(*[renamed(member, rename) for member in vars(part).values()])
     return result
@@ -216,8 +217,10 @@ def numbered(part: T) -> tuple[T, list[Variable]]:
     storages: dict[int, int] = {}
 
     def rename(variable: Variable) -> Variable:
-        storage = storages.setdefault(variable.storage, len(storages))
-        anonymous = Variable(len(numbers), variable.shape, variable.dtype, 0, storage)
-        return numbers.setdefault(variable, anonymous)
+        if (known := numbers.get(variable)) is None:
+            storage = storages.setdefault(variable.storage, len(storages))
+            known = Variable(len(numbers), variable.shape, variable.dtype, 0, storage)
+            numbers[variable] = known
+        return known
 
     return renamed(part, rename), list(numbers)

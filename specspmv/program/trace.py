@@ -90,11 +90,11 @@ class Trace:
     def add(self, step: Step) -> None:
         if unset := reads(step) - self._set - self.read_only:
             raise ProgramError(f"{self._name(unset)} may be read before it is set")
-        if fixed := writes(step) & self.read_only:
+        if fixed := (written := writes(step)) & self.read_only:
             raise ProgramError(f"{self._name(fixed)} is read-only")
         self.block.steps.append(step)
         self.clock += 1
-        for storage in writes(step):
+        for storage in written:
             self._set.add(storage)
             self._written_at[storage] = self.clock
 

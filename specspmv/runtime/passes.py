@@ -47,14 +47,12 @@ def compiled(body: Callable[..., Any]) -> Callable[..., int]:
     values of its keyword arguments, runs without the GIL, and returns an integer. One that takes a
     `simd` is compiled for the context's target.
     """
-    name = f"{body.__module__}.{body.__name__}"
 
     @functools.wraps(body)
     def run(context: Context, *arguments: Any, **constants: Any) -> int:
-        parameters = _parameters(arguments)
-        routine = _Pass(name, parameters, tuple(constants.items()), body)
-        code = routine.load(context)
-        return int(_prototype(len(arguments))(code.address)(*map(_word, arguments)))
+        dtypes, words = _passed(arguments)
+        code = _routine(_Pass, body, dtypes, tuple(constants.items())).load(context)
+        return int(_prototype(len(words))(code.address)(*words))
 
     return run
 
@@ -81,14 +79,13 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
     and at once. The items are a number of large ones, or the `chunks` of many small ones.
     Results go to arrays.
     """
-    name = f"{body.__module__}.{body.__name__}"
 
     @functools.wraps(body)
     def run(context: Context, items: int | Array, *arguments: Any, **constants: Any) -> None:
-        routine = _ParallelPass(name, _parameters(arguments), tuple(constants.items()), body)
-        code = routine.load(context)
+        dtypes, words = _passed(arguments)
+        code = _routine(_ParallelPass, body, dtypes, tuple(constants.items())).load(context)
         bounds = items if isinstance(items, np.ndarray) else np.arange(items + 1)
-        slots, frame = np.arange(len(arguments)), np.array(list(map(_word, arguments)), np.int64)
+        slots, frame = np.arange(len(words)), np.array(words, np.int64)
         if len(bounds) <= 2:  # the pool's tables would take longer than a small pass
             _prototype(4)(code.address)(address(slots), address(frame), 0, int(bounds[-1]))
         else:
@@ -111,16 +108,23 @@ def _prototype(count: int) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)
 
 
-def _parameters(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(_element(a.dtype) if isinstance(a, np.ndarray) else int for a in arguments)
+@functools.lru_cache(jit.REMEMBERED)
+def _routine(
+    cls: type[_Pass], body: Callable[..., Any], dtypes: tuple[Any, ...], constants: tuple[Any, ...]
+) -> _Pass:
+    parameters = tuple(int if isinstance(d, str) else d if d.names else d.str for d in dtypes)
+    return cls(f"{body.__module__}.{body.__name__}", parameters, constants, body)
 
 
-def _element(dtype: np.dtype[Any]) -> Any:
-    return dtype if dtype.names else dtype.str
-
-
-def _word(argument: Any) -> int:
-    if not isinstance(argument, np.ndarray):
-        return int(argument)
-    assert argument.flags.c_contiguous
-    return address(argument)
+def _passed(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
+    """The dtype of each array and a mark for each integer, and the word that stands for each."""
+    dtypes, words = list[Any](), []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            assert argument.flags.c_contiguous
+            dtypes.append(argument.dtype)
+            words.append(address(argument))
+        else:
+            dtypes.append("integer")
+            words.append(int(argument))
+    return tuple(dtypes), words

@@ -12,8 +12,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping
-from statistics import median
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -136,6 +135,12 @@ def compare(calls: Mapping[Key, Call]) -> dict[Key, Result]:
         if done == SLOW_ROUNDS and min(times[first]) > SLOW_CALL_SECONDS:
             break
     return {key: Result(min(times[key]), median(ratios.get(key, [1.0]))) for key in calls}
+
+
+def median(values: Iterable[float]) -> float:
+    """As that of `statistics`, which is slow to import."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def _ratio(times: list[float], others: list[float]) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from specspmv.program.language import Namespace
-from specspmv.program.symbols import LinearMap, dot, isfinite, sqrt
+from specspmv.program.symbols import LinearMap, Symbol, dot, isfinite, sqrt
 from specspmv.runtime.arrays import Array
 from specspmv.solvers.maps import is_elementwise
 from specspmv.solvers.restarts import NOT_FINITE, fail_if, limits, note_step, recurrence, report
@@ -25,23 +25,28 @@ def listing(v: Namespace, A: LinearMap, M: LinearMap) -> None:
             fail_if(v, ~isfinite(v.curvature + v.rho), NOT_FINITE)
             v.break_if((abs(v.rho) < tiny) | (v.curvature == 0))  # there is no step to take
             v.alpha = v.rho / v.curvature
+            note_step(v, v.alpha.real)
             v.r -= v.alpha * v.q
             v.estimate = sqrt(dot(v.r, v.r).real)
-            is_last = (v.estimate <= v.aim) | (v.iterations >= v.maxiter)
-            if not is_elementwise(M):  # which is then too dear to apply in vain
-                with v.when(is_last):
-                    v.x += v.alpha * v.unit * v.p
-                    report(v, v.x)
-                    v.break_if(True)
-            z = M @ v.r
-            v.following = dot(v.r, z)
-            fail_if(v, ~isfinite(v.estimate + v.following), NOT_FINITE)
-            v.x += v.alpha * v.unit * v.p  # here, because this pass reads p anyway
-            v.p = z + v.following / v.rho * v.p
-            v.rho = v.following
-            note_step(v, v.alpha.real)
+            next_direction(v, M, dot)
+
+
+def next_direction(v: Namespace, M: LinearMap, form: Callable[[Symbol, Symbol], Symbol]) -> None:
+    """End an iteration that has updated `r`: step along `p`, and make it conjugate in this form."""
+    is_last = (v.estimate <= v.aim) | (v.iterations >= v.maxiter)
+    if not is_elementwise(M):  # which is then too dear to apply in vain
+        with v.when(is_last):
+            v.x += v.alpha * v.unit * v.p
             report(v, v.x)
-            v.break_if(is_last)
+            v.break_if(True)
+    z = M @ v.r
+    v.following = form(v.r, z)
+    fail_if(v, ~isfinite(v.estimate + v.following), NOT_FINITE)
+    v.x += v.alpha * v.unit * v.p  # here, because this pass reads p anyway
+    v.p = z + v.following / v.rho * v.p
+    v.rho = v.following
+    report(v, v.x)
+    v.break_if(is_last)
 
 
 def cg(

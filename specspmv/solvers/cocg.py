@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from specspmv.program.language import Namespace
 from specspmv.program.symbols import LinearMap, Symbol, dot, isfinite, noise, norm, sqrt, where
-from specspmv.solvers.maps import is_elementwise
+from specspmv.solvers.cg import next_direction
 from specspmv.solvers.restarts import (
     NOT_FINITE,
     OMEGA_BREAKDOWN,
@@ -21,7 +21,6 @@ from specspmv.solvers.restarts import (
     fail_if,
     limits,
     recurrence,
-    report,
 )
 
 # The share by which noise changes the residual after a breakdown. Less would leave the method near
@@ -54,20 +53,7 @@ def listing(v: Namespace, A: LinearMap, M: LinearMap) -> None:
             with v.when(negligible * v.estimate > v.before):
                 v.estimate, v.failure = v.before, OMEGA_BREAKDOWN
                 v.break_if(True)
-            is_last = (v.estimate <= v.aim) | (v.iterations >= v.maxiter)
-            if not is_elementwise(M):  # which is then too dear to apply in vain
-                with v.when(is_last):
-                    v.x += v.alpha * v.unit * v.p
-                    report(v, v.x)
-                    v.break_if(True)
-            z = M @ v.r
-            v.following = _form(v.r, z)
-            fail_if(v, ~isfinite(v.estimate + v.following), NOT_FINITE)
-            v.x += v.alpha * v.unit * v.p  # here, because this pass reads p anyway
-            v.p = z + v.following / v.rho * v.p
-            v.rho = v.following
-            report(v, v.x)
-            v.break_if(is_last)
+            next_direction(v, M, _form)
 
 
 def _form(left: Symbol, right: Symbol) -> Symbol:

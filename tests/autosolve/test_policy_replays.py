@@ -133,7 +133,7 @@ def test_multigrid_that_stands_still_is_left_at_its_first_forecast():
 
 def test_factors_go_before_untried_multigrid_on_waves_unless_they_are_far_dearer():
     def choice(price, has_waves):
-        at = direct(price)._replace(eigenvalue=1e-6, has_waves=has_waves)
+        at = direct(price)._replace(eigenvalue=1e-6, has_rough_modes=has_waves)
         return replay(steady(30_000), [AMG, DIRECT], at)[0].stage
 
     assert [choice(1.5, False), choice(1.5, True), choice(8.0, True)] == [AMG, DIRECT, AMG]
@@ -202,6 +202,20 @@ def test_after_a_failure_a_set_up_that_is_dearer_than_the_direct_solve_is_skippe
     chosen = [policy.after_failure([AMG, DIRECT], direct(p).costs) for p in prices]
     assert chosen == [DIRECT, AMG, AMG]
     assert policy.after_failure([DIRECT], COSTS) is None
+
+
+def test_solves_move_to_factors_once_iterating_with_its_set_up_has_cost_as_much():
+    def moves(solves, seconds, price=1.0):
+        return replay(steady(16), [DIRECT], direct(price)._replace(past=(solves, seconds)), AMG)[0]
+
+    assert moves(5, 1.1).stage == DIRECT and not moves(4, 0.95)
+    assert not moves(100, 1000, price=10.0)  # whose solves would be hardly quicker
+
+
+def test_a_forecast_alone_seldom_leads_to_multigrid_where_the_slow_modes_are_rough():
+    at = LARGE._replace(eigenvalue=1e-5)
+    assert replay(steady(900), [AMG], at)[0].stage == AMG
+    assert replay(steady(900), [AMG], at._replace(has_rough_modes=True))[0] is None
 
 
 def test_the_time_of_earlier_stages_counts_towards_a_direct_solve():

@@ -125,6 +125,7 @@ def test_a_matrix_of_zeros_is_called_singular():
     assert not missed(Solver(sp.csr_array((3, 3))), np.ones(3), "singular").x.any()
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_a_goal_below_rounding_ends_without_trying_everything():
     solver = Solver(DEFINITE, rtol=0)
     assert missed(solver, load(ROWS), "rounding").residual < 1e-13
@@ -132,6 +133,7 @@ def test_a_goal_below_rounding_ends_without_trying_everything():
 
 
 @pytest.mark.parametrize("maxiter", [0, 5])
+@pytest.mark.usefixtures("iterating_first")
 def test_maxiter_ends_the_solve(maxiter):
     result = missed(Solver(DEFINITE, maxiter=maxiter), load(ROWS), "maxiter")
     assert (result.iterations, result.info) == (maxiter, max(maxiter, 1))
@@ -196,6 +198,7 @@ def test_a_given_preconditioner_is_used():
         assert result.iterations == 1
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_reviews_do_not_disturb_the_method():
     b, iterates, expected = load(ROWS), [], []
     result = Solver(DEFINITE).solve(b, callback=iterates.append)
@@ -215,6 +218,7 @@ def test_the_matrix_is_copied():
 
 @pytest.mark.parametrize("A", [DEFINITE, GENERAL], ids=["energy", "residual"])
 @pytest.mark.parametrize("is_guessed", [False, True])
+@pytest.mark.usefixtures("iterating_first")
 def test_a_sequence_starts_from_its_earlier_solutions(A, is_guessed):
     solver, x, counts = Solver(A), None, []
     for step in range(2 * BASIS + 5):
@@ -225,6 +229,7 @@ def test_a_sequence_starts_from_its_earlier_solutions(A, is_guessed):
     assert np.mean(counts[BASIS:]) < counts[0] / 3
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_earlier_solutions_outlive_an_update():
     solver, b, counts = Solver(DEFINITE), load(ROWS), []
     for step in range(12):
@@ -234,6 +239,7 @@ def test_earlier_solutions_outlive_an_update():
     assert counts[-1] < counts[0] * 0.6
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_an_update_may_change_the_pattern_and_the_kind():
     solver, b = Solver(DEFINITE), load(ROWS)
     for A in (DEFINITE, GENERAL, sp.eye_array(ROWS), DEFINITE @ DEFINITE + sp.eye_array(ROWS)):

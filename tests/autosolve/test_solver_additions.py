@@ -21,6 +21,7 @@ COMPLEX = GENERAL + 0.3j * DEFINITE
 UNITS = sp.diags_array(10.0 ** np.random.default_rng(0).integers(-6, 6, ROWS))
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_a_goal_holds_for_one_solve_only():
     solver, b = Solver(DEFINITE), load(ROWS)
     rough = solver.solve(b, rtol=1e-2)
@@ -78,6 +79,7 @@ def test_the_inverse_serves_as_an_operator():
 
 
 @pytest.mark.parametrize(("progress", "is_shown"), [(True, True), (False, False), (None, False)])
+@pytest.mark.usefixtures("iterating_first")
 def test_progress_names_the_method_and_the_residual(progress, is_shown, capsys):
     Solver(DEFINITE, progress=progress).solve(load(ROWS))
     output = capsys.readouterr()
@@ -168,7 +170,8 @@ def test_a_maxiter_of_zero_allows_no_direct_solve(method):
 def test_a_stage_that_ended_at_rounding_can_be_remembered():
     solver = Solver(GENERAL, rtol=1e-17)
     missed(solver, load(ROWS), "rounding")
-    assert (staged := solver._system.staged).best_start(1) in staged.allowed
+    staged = solver._system.staged
+    assert staged.ledger.best_start(staged.stage, 1) in staged.ledger.allowed
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from price_list import set_price, without_direct_solves
 from test_solver import DEFINITE, GENERAL, ROWS, SHIFT, check, load, missed
 
 from specspmv import Solver, gallery, preconditioners
-from specspmv.autosolve import blocks, policy, staged
+from specspmv.autosolve import blocks, ledger, policy
 from specspmv.autosolve.policy import Outlook
 from specspmv.autosolve.stages import Stage, StageCosts
 from specspmv.preconditioners.permutation import ScaledPermutation
@@ -123,7 +123,7 @@ def test_a_block_that_does_not_converge_is_the_last(in_blocks, monkeypatch):
 def test_there_are_no_blocks_with_a_callback_or_without_the_memory(in_blocks, monkeypatch):
     solver, B = Solver(DEFINITE), load(ROWS, 5)
     solver.solve(B, callback=len)
-    monkeypatch.setattr(type(staged.SYSTEM), "memory_bytes", lambda _: 100 * B.nbytes)
+    monkeypatch.setattr(type(ledger.SYSTEM), "memory_bytes", lambda _: 100 * B.nbytes)
     check(DEFINITE, B[::-1], solver.solve(B[::-1]))
     assert iterations(solver)[1] == 0
 

@@ -46,6 +46,7 @@ def test_a_recurrence_is_not_followed_below_the_rounding():
 
 
 @pytest.mark.parametrize("outside", [1, 1e-5])
+@pytest.mark.usefixtures("iterating_first")
 def test_cg_itself_finds_b_outside_the_range(outside):
     inside = load(ROWS) - load(ROWS).mean()
     check(NEUMANN, inside, solved := Solver(NEUMANN).solve(inside))

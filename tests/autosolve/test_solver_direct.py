@@ -142,10 +142,24 @@ def test_new_values_keep_the_analysis(monkeypatch):
     assert len(analysed) == 2
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_a_later_run_goes_straight_to_the_direct_solve(free_factors, monkeypatch, tmp_path):
     monkeypatch.setattr("specspmv.autosolve.system.WORTH_CACHING", 0)
     runs = [Solver(DEFINITE, cache=tmp_path).solve(load(ROWS)).iterations for _ in range(2)]
     assert runs[0] > policy.FIRST_FORECAST and runs[1] == 1
+
+
+def test_a_small_matrix_is_factored_without_iterating_unless_its_iterates_are_watched():
+    b, seen = load(ROWS), []
+    check(DEFINITE, b, result := Solver(DEFINITE, cache=False).solve(b))
+    assert result.iterations == 1
+    assert Solver(DEFINITE, cache=False).solve(b, callback=seen.append).iterations == len(seen) > 1
+
+
+def test_a_substitution_that_misses_the_goal_is_refined(monkeypatch):
+    monkeypatch.setattr(factors.ExactFactors, "substitute", lambda _, b: np.full_like(b, np.nan))
+    check(GENERAL, b := load(ROWS), result := Solver(GENERAL, method="direct").solve(b))
+    assert result.iterations == 1
 
 
 SOLID = gallery.diffusion(12, 12, 12)
@@ -178,6 +192,7 @@ def test_factors_in_single_precision_serve_unless_they_are_too_rough(shift, dtyp
     assert f"factors of {dtype}" in solver.explain()
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_a_sequence_of_direct_solves_goes_back_to_iterating(monkeypatch):
     answers = iter([False, False, True])
     monkeypatch.setattr(policy, "is_trial_due", lambda *_: next(answers))

@@ -16,7 +16,7 @@ MOVED = "moved to single precision"
 @pytest.fixture(autouse=True)
 def small_matrices_repay_rounding(monkeypatch):
     monkeypatch.setattr(mixed, "SELL_FROM", 0)
-    monkeypatch.setattr(policy, "repays_rounding", lambda products, at: True)
+    monkeypatch.setattr(policy, "repays_rounding", lambda *_: True)
 
 
 def jacobi(A, **options):

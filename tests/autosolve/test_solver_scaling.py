@@ -122,6 +122,7 @@ def test_small_rows_are_solved_even_where_the_rounding_of_large_ones_exceeds_b()
     assert_allclose(result.x, np.linalg.solve(GENERAL.toarray(), b), 0, 1e-7)
 
 
+@pytest.mark.usefixtures("iterating_first")
 def test_maxiter_counts_the_corrections():
     A, b, _ = penalised(DEFINITE, np.arange(13), 1e30)
     with pytest.warns(RuntimeWarning, match="maxiter"):
