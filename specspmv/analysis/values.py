@@ -8,6 +8,7 @@ import numpy as np
 
 from specspmv.analysis.distinct import bits, distinct
 from specspmv.analysis.problem import Problem, fact
+from specspmv.analysis.scales import scales
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -17,19 +18,22 @@ from specspmv.runtime.passes import compiled
 _SAMPLE = 256  # values that are checked first, so that a test can fail early
 _BATCH = 1 << 16  # values compared at once, so that the temporaries stay in cache
 COUNTED_VALUES = 256  # distinct values are counted up to what a byte can number
+FEW_VALUES = 16  # which a table in registers holds
 
 
 class Kind(NamedTuple):
     """How a matrix's values can be compressed.
 
     `distinct` counts them, up to COUNTED_VALUES + 1. `itemsize` is that of the narrowest exact
-    type. `by_row` and `by_column` say whether each row, or each column, has a single value.
+    type. `by_row` and `by_column` say whether each row, or each column, has a single value. If
+    neither has, and they are many, `factors` says whether they have `scales`.
     """
 
     distinct: int
     itemsize: int
     by_row: bool
     by_column: bool
+    factors: bool = False
 
 
 class Palette(NamedTuple):
@@ -56,12 +60,17 @@ def kind(problem: Problem) -> Kind:
     few = palette(problem)
     sample = few.table if few else data
     exact = (dtype for dtype in narrower_types(data.dtype) if narrowed(sample, dtype) is not None)
-    return Kind(
+    found = Kind(
         len(sample) if few else COUNTED_VALUES + 1,
         next(exact, data.dtype).itemsize,
         row_constants(problem) is not None,
         column_constants(problem) is not None,
     )
+    # Short values, such as integers, often give exact products, which rounded scales would spoil.
+    is_long = found.itemsize == data.itemsize and found.distinct > FEW_VALUES
+    is_open = is_long and not (found.by_row or found.by_column)
+    is_dense = problem.nnz > problem.rows + problem.cols  # or it may factor for want of cycles
+    return found._replace(factors=is_open and is_dense and scales(problem) is not None)
 
 
 @fact
@@ -105,7 +114,7 @@ def batches(values: Array) -> list[Array]:
     )
 
 
-def _same(a: Pointer, b: Pointer) -> Value:
+def same_bits(a: Pointer, b: Pointer) -> Value:
     """Whether two stored values have the same bits."""
     word = np.dtype(f"u{min(a.dtype.itemsize, 8)}")
     same = a.cast(word)[0] == b.cast(word)[0]
@@ -124,7 +133,7 @@ def row_constants(problem: Problem) -> Array | None:
 @compiled
 def _by_row(b: Builder, indptr: Pointer, data: Pointer, rows: Value, constants: Pointer) -> int:
     with b.loop(0, rows) as row, b.loop(indptr[row], indptr[row + 1]) as entry:
-        with b.when(~_same(data + entry, data + indptr[row])):
+        with b.when(~same_bits(data + entry, data + indptr[row])):
             b.ret(0)
         constants[row] = data[entry]
     return 1
@@ -152,7 +161,7 @@ def _by_column(
         column = indices[entry]
         with b.when(seen[column] == 0):
             constants[column], seen[column] = data[entry], 1
-        with b.when(~_same(data + entry, constants + column)):
+        with b.when(~same_bits(data + entry, constants + column)):
             b.ret(0)
     return 1
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.scales import scales
 from specspmv.analysis.values import column_constants, kind
 from specspmv.formats.arrays import Record, flattened, mapped
 from specspmv.formats.costs import WORTHWHILE
@@ -38,6 +39,11 @@ from specspmv.runtime.target import Target
 
 # Without 512-bit registers, loops with indices gain about a third and the others lose a fifth.
 MOSTLY = 0.6
+# The settings of `values` that scale `x` first, and what they need.
+SCALED = {
+    "column": "a matrix with one value in each column",
+    "factored": "float64 values that are a scale for the row times one for the column",
+}
 
 
 @frozen
@@ -130,7 +136,7 @@ class Product:
     def refilled(self, problem: Problem, layout: Layout) -> Product | None:
         """The same code on the problem's new values; None if they do not fit its encodings."""
         if _scales_columns(self.plan):
-            fits = column_constants(problem) is not None
+            fits = _column_scales(problem, self.plan) is not None
             return build(problem, self.plan, layout) if fits else None
         parts = []
         for part, old in zip(layout.parts, self.parts, strict=True):
@@ -166,20 +172,20 @@ def pack(problem: Problem, plan: Plan) -> Layout:
         raise NotApplicable(f"the plan gathers, and {problem.target.cpu} has no such instruction")
     if problem.changing and settings.get("values", "plain") != "plain":
         raise NotApplicable('the plan compresses the values, which values="changing" forbids')
-    if _scales_columns(plan) and not can_scale_columns(problem):
-        raise NotApplicable("the plan needs plus_times and a matrix with one value in each column")
+    if _scales_columns(plan) and _column_scales(problem, plan) is None:
+        raise NotApplicable(f"the plan needs plus_times and {SCALED[str(plan['values'])]}")
     return methods.named(plan.method).pack(problem, plan)
 
 
 def build(problem: Problem, plan: Plan, layout: Layout) -> Product:
     """Encode the matrix's values into a layout that was packed for this plan."""
     policy = plan.parameters.get("values", "plain")
-    parts = [Packed.of(part, _encoded(problem, part, policy)) for part in layout.parts]
+    valued = _of_row_scales(problem) if policy == "factored" else problem
+    parts = [Packed.of(part, _encoded(valued, part, policy)) for part in layout.parts]
     combine = Packed.of(layout.combine, ()) if layout.combine else None
     stage, shape = _stage(problem, plan, layout.sources), (problem.rows, problem.cols)
-    return Product(
-        plan, problem.context, problem.semiring, shape, stage, parts, combine, layout.tiles
-    )
+    packed = stage, parts, combine, layout.tiles, layout.scratch
+    return Product(plan, problem.context, problem.semiring, shape, *packed)
 
 
 def _encoded(problem: Problem, part: Part[Any], policy: str) -> list[Encoded]:
@@ -197,12 +203,26 @@ def can_scale_columns(problem: Problem) -> bool:
 
 
 def _scales_columns(plan: Plan) -> bool:
-    return plan.parameters.get("values") == "column"
+    return plan.parameters.get("values") in SCALED
+
+
+def _column_scales(problem: Problem, plan: Plan) -> Array | None:
+    if plan["values"] == "column":
+        return column_constants(problem) if can_scale_columns(problem) else None
+    return found.columns if (found := scales(problem)) else None
+
+
+def _of_row_scales(problem: Problem) -> Problem:
+    """The matrix that is left once `x` has been multiplied by the columns' scales."""
+    A, found = problem.matrix, scales(problem)
+    assert found
+    data = np.repeat(found.rows, problem.lengths)
+    return replace(problem, matrix=type(A)((data, A.indices, A.indptr), A.shape))
 
 
 def _stage(problem: Problem, plan: Plan, sources: Array | None) -> Packed | None:
     """The pass that reorders `x`, scales it by each column's value, or both."""
-    constants = column_constants(problem) if _scales_columns(plan) else None
+    constants = _column_scales(problem, plan) if _scales_columns(plan) else None
     if sources is None and constants is None:
         return None
     arrays = StageArrays(sources)

@@ -104,7 +104,7 @@ def waits_for_memory(problem: Problem, columns: Array) -> bool:
 def weight(problem: Problem) -> int:
     """The weight that this matrix's values are likely to have."""
     values = kind(problem)
-    if values.distinct == 1 or values.by_row:
+    if values.distinct == 1 or values.by_row or values.factors:
         return 0
     if not problem.changing and (values.itemsize == 1 or mostly_repeated(problem)):
         return 1

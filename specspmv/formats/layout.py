@@ -68,13 +68,14 @@ class Layout:
 
     `tiles` says which rows each tile finishes; it is None if tiles are not ranges of rows.
     `combine` is a single tile, which runs after all others. If there are `sources`, the parts'
-    column j is `x[sources[j]]`.
+    column j is `x[sources[j]]`. They keep `scratch` elements of their own there.
     """
 
     parts: Sequence[Part]
     tiles: Tiles | None
     combine: Part[CombineArrays[Array]] | None = None
     sources: Array | None = None
+    scratch: int = 0
 
     def orders(self) -> Iterator[Array]:
         """The arrays that say where the entries went, which only an update reads."""

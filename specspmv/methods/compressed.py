@@ -63,7 +63,7 @@ class Compressed(Method):
     name = "compressed"
     parameters = {
         "reorder": (False, True),
-        "values": ("small", "plain", "fast", "column"),
+        "values": ("small", "plain", "fast", "column", "factored"),
         **GATHER,
         **STREAMING,
     }

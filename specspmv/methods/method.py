@@ -17,7 +17,7 @@ Parameters = Mapping[str, tuple[Setting, ...]]
 Settings = dict[str, Any]
 
 # These apply to a packed layout, so a method gains one just by listing it.
-VALUES: Parameters = {"values": ("plain", "fast", "small", "column")}
+VALUES: Parameters = {"values": ("plain", "fast", "small", "column", "factored")}
 GATHER: Parameters = {"gather": (False, True)}
 STREAMING: Parameters = {"prefetch": (0, 32, 128), "alternate": (False, True)}
 AFTER_PACKING = (*VALUES, *GATHER, *STREAMING)

@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from specspmv.formats.shared_sums import Loads
 from specspmv.report import canvas
 from specspmv.report.canvas import INK, MUTED, OURS, PALETTE, PAPER, ROOF, SCIPY
 from specspmv.report.measure import Traffic
@@ -19,6 +20,7 @@ WIDTH = 4.4  # inches: two fit across a page, and one can still be read on a pho
 FAINTEST = 0.4  # of full colour, for the emptiest cell, so that a lone entry still shows
 MOST_STRETCH = 3  # a longer picture would be too thin to read
 NEVER_REPAID_MULTIPLIES = 1000
+SHADES = "#30425c", "#7f97b8", "#cfd9e8"
 
 
 def colour(region: int) -> str:
@@ -54,19 +56,28 @@ def _pixels(regions: Sequence[Region]) -> Array:
 
 
 def bytes_moved(ours: Traffic, scipy: Traffic) -> Figure:
+    return _stacks([ours, scipy], ("values", "indices", "x and y"), "moved by one multiply", "B")
+
+
+def loads(ours: Loads, entries: int) -> Figure:
+    kinds = "products", "shared sums", "rows"
+    return _stacks([ours, (entries, 0, 0)], kinds, "loads for one multiply", "")
+
+
+def _stacks(bars: Sequence[Sequence[int]], kinds: Sequence[str], label: str, unit: str) -> Figure:
+    """Our bar and scipy's, each in three parts."""
     figure = Figure((WIDTH, 1.9))
     axes = figure.subplots()
     canvas.name_rows(axes, ["specspmv", "scipy"])
-    axes.set_xlabel("moved by one multiply")
-    sizes = np.array([ours, scipy])
+    axes.set_xlabel(label)
+    sizes = np.array(bars)
     starts = sizes.cumsum(axis=1) - sizes
-    kinds = (("values", "#30425c"), ("indices", "#7f97b8"), ("x and y", "#cfd9e8"))
-    for i, (name, shade) in enumerate(kinds):
+    for i, (name, shade) in enumerate(zip(kinds, SHADES, strict=True)):
         axes.barh([0, 1], sizes[:, i], 0.6, starts[:, i], color=shade, label=name)
     for row, total in enumerate(sizes.sum(axis=1)):
-        canvas.note(axes, size(total), total, row)
+        canvas.note(axes, size(total, unit), total, row)
     axes.set_xlim(0, 1.27 * sizes.sum(axis=1).max())
-    axes.xaxis.set_major_formatter(EngFormatter("B"))
+    axes.xaxis.set_major_formatter(EngFormatter(unit))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     canvas.key(figure)
     return figure
@@ -114,5 +125,5 @@ def payback(setup: float, ours: float, scipy: float, break_even: int | None) -> 
     return figure
 
 
-def size(nbytes: float) -> str:
-    return EngFormatter("B")(float(f"{nbytes:.3g}"))
+def size(amount: float, unit: str = "B") -> str:
+    return EngFormatter(unit)(float(f"{amount:.3g}"))

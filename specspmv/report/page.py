@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from matplotlib.figure import Figure
 
+from specspmv.formats.shared_sums import Loads
 from specspmv.plan import Plan
 from specspmv.report import canvas, figures, measure
 from specspmv.report.measure import Traffic
@@ -52,6 +53,7 @@ def fragment(tuned: TunedMatrix, title: str) -> str:
                 _cards(tuned, tuning, sum(ours), roof),
                 *_caveats(tuned, found),
                 *_sparsity(tuned, found),
+                *_shared_sums(tuned),
                 *_candidates(tuned, tuning),
                 *_bandwidth(tuning, ours, scipy, roof, product.plan.threads),
                 *_payback(tuning),
@@ -110,6 +112,17 @@ def _sparsity(tuned: TunedMatrix, found: Sequence[Region]) -> Iterator[str]:
     yield "</div><div>"
     yield _table(("Encoding", "Rows", "Nonzeros", "Bytes each"), rows)
     yield "</div></div>"
+
+
+def _shared_sums(tuned: TunedMatrix) -> Iterator[str]:
+    if tuned.product.plan.method == "cse":
+        loads, entries = Loads.of(tuned.product.parts[0].arrays), tuned.problem.nnz
+        yield "<h2>Shared sums</h2>"
+        yield (
+            "<p>Each distinct product is made once, and so is each sum that several rows share. "
+            f"That leaves {sum(loads) / entries:.2f} loads for each entry.</p>"
+        )
+        yield _image(figures.loads(loads, entries), "The loads, with shared sums and without")
 
 
 def _candidates(tuned: TunedMatrix, tuning: Tuning) -> Iterator[str]:

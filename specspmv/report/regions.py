@@ -96,6 +96,8 @@ def _written(problem: Problem, product: Product, parts: Sequence[Packed]) -> Arr
 def _values(product: Product, parts: Sequence[Packed]) -> str:
     if product.plan.parameters.get("values") == "column":
         return "one for each column"
+    if product.plan.parameters.get("values") == "factored" or getattr(parts[0].loop, "scaled", 0):
+        return "row and column scales"
     names = (_name(encoding) for part in parts for encoding in part.encodings)
     return ", ".join(sorted(set(names))) or IN_CODE
 

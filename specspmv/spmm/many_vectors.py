@@ -7,7 +7,7 @@
 
 The move never changes a result's bits. It is made once the products so far would have repaid it.
 An operator that was tuned without regard to cost also makes one move in each order as soon as a
-block comes a second time.
+block comes a second time. One on `cse` that has few loads left keeps its sums, and does not move.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from specspmv.analysis.hypersparse import is_hypersparse
-from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
 from specspmv.backends.product import Product
 from specspmv.formats.kernel import Epilogue
@@ -35,6 +34,7 @@ from specspmv.spmm.fortran import by_columns, one_by_one
 from specspmv.spmm.methods import REGISTRY
 from specspmv.spmm.problem import SpMMProblem
 from specspmv.spmm.product import general_cycles, many_vectors
+from specspmv.spmm.shared_sums import on_shared_sums, shares_sums
 from specspmv.spmm.tunable import BuiltSpMM, TunableSpMM
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuning.payback import repays
@@ -85,7 +85,7 @@ class ManyVectors:
     ) -> tuple[Run, bool]:
         """`run(X, Y, *scalars)` for one call, and whether it will also serve all later ones."""
         key = dtype, block
-        can_move = block.order == "F" or self._can_search(tuned.problem, block.vectors, dtype)
+        can_move = block.order == "F" or self._can_search(tuned, block.vectors, dtype)
         if key not in self._moved and can_move and self._is_due(tuned, key):
             if block.order == "C":
                 self._search(tuned, key)
@@ -117,9 +117,11 @@ class ManyVectors:
             yield from (array for run in list(runs.values()) for array in run.arrays())
             yield from layout.orders() if layout else ()
 
-    def _can_search(self, problem: Problem, vectors: int, dtype: np.dtype[Any]) -> bool:
+    def _can_search(self, tuned: TunedMatrix, vectors: int, dtype: np.dtype[Any]) -> bool:
+        problem = tuned.problem
         return (
-            problem.nnz * vectors >= LEAST_WORK
+            not shares_sums(problem, tuned.product)
+            and problem.nnz * vectors >= LEAST_WORK
             and (problem.rows + problem.cols) * vectors * dtype.itemsize <= MOST_BLOCK_BYTES
             and len(self._outdated | self._searched) < MOST_LAYOUTS
             and not is_hypersparse(problem)
@@ -179,6 +181,8 @@ def _on_own_arrays(
 ) -> Executable:
     if block.order == "F":
         product = by_columns(tuned.product, block.vectors, dtype)
+    elif shares_sums(tuned.problem, tuned.product):
+        product = on_shared_sums(SpMMProblem.of(tuned.problem, block.vectors, dtype), tuned.product)
     else:
         product = many_vectors(tuned.problem, block.vectors)
     return cpu.executable(product, dtype, epilogue, block)

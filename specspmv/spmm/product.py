@@ -48,21 +48,23 @@ class SpMM(Loop[CsrPointers]):
         lanes: int,
         last: Value | None = None,
     ) -> None:
-        """Finish some columns of a row. Given the `last` entry that may be read, it prefetches.
-
-        They are cut into powers of two, since LLVM's code for a vector of 28 takes twice as long.
-        """
-        widths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
-        pieces = [(sum(widths[:i]), width, k.sum(width)) for i, width in enumerate(widths)]
+        """Finish some columns of a row. Given the `last` entry that may be read, it prefetches."""
+        sums = [(start, width, k.sum(width)) for start, width in pieces(lanes)]
         with k.b.loop(csr.indptr[row], csr.indptr[row + 1]) as entry:
             if last is not None:
                 ahead = csr.columns[(entry + AHEAD).minimum(last)]
                 prefetch_row(k.x + ahead * self.count + first, lanes, level=1)
             x, value = k.x + csr.columns[entry] * self.count + first, k.values(ValueIndex(entry, 1))
-            for start, width, total in pieces:
+            for start, width, total in sums:
                 total.add_product(value, (x + start).load(width))
-        for start, _, total in pieces:
+        for start, _, total in sums:
             k.finish(row * self.count + first + start, total.value)
+
+
+def pieces(lanes: int) -> list[tuple[int, int]]:
+    """Starts and widths in powers of two: LLVM's code for a vector of 28 is twice as slow."""
+    widths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
+    return [(sum(widths[:i]), width) for i, width in enumerate(widths)]
 
 
 def strips(k: KernelContext, count: int, width: int) -> Iterator[tuple[Index, int]]:

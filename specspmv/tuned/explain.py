@@ -11,6 +11,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import is_symmetric
 from specspmv.analysis.values import COUNTED_VALUES, kind
 from specspmv.backends.product import Packed
+from specspmv.formats.shared_sums import Loads, SharedSums
 from specspmv.formats.slice_loops import SellLoop
 from specspmv.methods.method import Parameterised
 from specspmv.plan import Plan
@@ -86,6 +87,8 @@ def _loop(part: Packed) -> str:
     if isinstance(loop, SellLoop):
         words += [f"of {loop.steps}"] * (loop.steps is not None)
         words += [f"in {loop.height} rows"] * (loop.height > 1) + ["(masked)"] * loop.masked
+    if isinstance(loop, SharedSums):
+        words += [f"({sum(Loads.of(part.arrays)):,} loads)"]
     names = dict.fromkeys(type(encoding).__name__ for encoding in part.encodings)
     stored = ", ".join(re.sub(r"\B([A-Z])", r" \1", name).lower() for name in names)
     return " ".join(words) + (f"; values: {stored}" if stored else "")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from specspmv import methods
 from specspmv.analysis.problem import Problem, fact
-from specspmv.analysis.values import COUNTED_VALUES, kind
+from specspmv.analysis.values import FEW_VALUES, kind
 from specspmv.backends.product import can_scale_columns
 from specspmv.formats import costs
 from specspmv.methods.method import STREAMING, Estimate, Method, Settings
@@ -90,7 +90,9 @@ def _value_policies(problem: Problem) -> list[str]:
     if problem.nbytes > problem.threads * cache_bytes(2):
         policies.append("small")
     if not values.by_row and can_scale_columns(problem):
-        policies.insert(0 if values.distinct > COUNTED_VALUES // 16 else 1, "column")
+        policies.insert(0 if values.distinct > FEW_VALUES else 1, "column")
+    if values.factors:
+        policies.insert(0, "factored")
     return policies
 
 

@@ -48,7 +48,7 @@ WIDER = {
 ELSEWHERE = {
     ("access", "Window"),
     *(("loop", name) for name in ("SpMM", "DcsrLoop", "Patterns", "Unfolded")),
-    *(("loop", name) for name in ("CsbLoop", "PairLoop")),
+    *(("loop", name) for name in ("CsbLoop", "PairLoop", "SharedSums")),
     *(("method", name) for name in REGISTRY.keys() - METHODS),
 }
 
@@ -130,7 +130,7 @@ def encoding_witnesses():
         Case(Plan(name, indices="narrow", values=policy), "warp_grid", numbers)
         for numbers in awkward.NUMBERS
         for name in ("stencil", "diagonal", "unroll")
-        for policy in ("fast", "small", "column")
+        for policy in ("fast", "small", "column", "factored")
     )
     return cover(scouts, set().union(*map(features, loop_witnesses())))
 

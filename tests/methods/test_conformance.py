@@ -22,11 +22,14 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import specspmv
+from specspmv.analysis.problem import Problem
+from specspmv.analysis.scales import scales
 from specspmv.ir.simd import Simd
 from specspmv.matrix import assemble
 from specspmv.methods import REGISTRY
 from specspmv.program.control import Control
 from specspmv.runtime import jit, pool
+from specspmv.runtime.context import Context
 from specspmv.runtime.target import Target
 from specspmv.spmm.product import many_vectors
 
@@ -158,6 +161,7 @@ def is_rightly_declined(case, A):
             case.get(".values") == "column"
             and (len(by_column) > len(dict(by_column)) or A.shape[1] > A.nnz)
         )
+        or (case.get(".values") == "factored" and not scales(Problem(A, Context())))
     )
 
 
@@ -228,7 +232,7 @@ def test_choices_that_are_kept_apart_are_refused_by_the_library():
     assert rules
     for axes, case in rules.items():
         refusal = {"types": TypeError, "epilogue": ValueError}.get(axes[1], specspmv.NotApplicable)
-        with pytest.raises(refusal):
+        with pytest.raises(specspmv.NotApplicable if axes[0] == ".values" else refusal):
             cases.check(case)
 
 

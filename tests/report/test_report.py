@@ -180,6 +180,13 @@ def test_a_tiny_unfolded_matrix_says_what_its_figures_leave_out(without_drawing)
     assert "cost of its call" in text and "bytes are not counted" in text
 
 
+def test_shared_sums_are_drawn_with_the_loads_that_they_leave():
+    A = sp.kron(gallery.poisson(40).sign(), np.ones((16, 16)))
+    share = re.search(r"leaves (0\.\d+) loads", html := page.fragment(tuned_of(A, "cse"), "A"))
+    assert 0.05 < float(share[1]) < 0.4 and "with shared sums and without" in html
+    assert "Shared sums" not in page.fragment(tuned_of(A), "A")
+
+
 def test_a_notebook_view_is_drawn_once_until_an_update(without_drawing):
     A = gallery.poisson(9, 11)
     op = specspmv.tune(A, method=Plan("csr"))

@@ -160,6 +160,9 @@ NUMBERS = {
     "one_value": _among(1),
     "by_row": _keyed(lambda row, col: row),
     "by_column": _keyed(lambda row, col: col),
+    "factored": lambda rng, row, col: (
+        (-1.0) ** row / np.sqrt(row % 97 + 2.0) / np.sqrt(col % 89 + 3.0)
+    ),
     "by_diagonal": _keyed(lambda row, col: np.where(row == col, row << 32, col - row)),
     "periodic": _keyed(lambda row, col: row % 8 << 32 | (col - row) % 13),
     "signs": lambda rng, row, col: rng.choice([-1.0, 1.0, 0.0], len(row), p=[0.45, 0.45, 0.1]),

@@ -101,8 +101,10 @@ def meaningless(case):
             return "semiring", "types"
         if case["epilogue"] in ("scale", "update"):
             return "semiring", "epilogue"
-        if case.get(".values") == "column":
+        if case.get(".values") in ("column", "factored"):
             return "semiring", ".values"
+    if case.get(".values") == "factored" and case["types"][0] != "float64":
+        return ".values", "types"
     if case.get(".gather") and TARGETS[case["target"]].simd.name not in ("avx2", "avx512"):
         return ".gather", "target"
     return ()
@@ -111,10 +113,10 @@ def meaningless(case):
 def conflict(case):
     """Why a case is left out. Nothing else is: a plan that declines fails its test."""
     pattern = awkward.pattern(case["pattern"])
-    if case.get(".values") == "column":
-        if case["numbers"] not in ("one_value", "by_column"):
+    if (policy := case.get(".values")) in ("column", "factored"):
+        if case["numbers"] not in ("one_value", "by_column" if policy == "column" else policy):
             return ".values", "numbers"
-        if pattern.shape[1] > len(pattern.data):
+        if max(pattern.shape[1], policy == "factored") > len(pattern.data):
             return ".values", "pattern"
     if case.get(".symmetric"):
         if case["numbers"] not in ("one_value", "symmetric"):

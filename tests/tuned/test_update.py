@@ -84,7 +84,7 @@ def test_the_operator_keeps_its_type():
     assert_array_equal(op.tocsr().data, B.data.astype(np.float32), strict=True)
 
 
-FOR_FIXED_VALUES = ["symmetric", "unfolding"]
+FOR_FIXED_VALUES = ["cse", "symmetric", "unfolding"]
 
 
 @pytest.mark.parametrize("method", FOR_FIXED_VALUES)

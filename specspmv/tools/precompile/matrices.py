@@ -88,7 +88,7 @@ def unsymmetric(A: Matrix) -> Matrix:
 
 def varied(A: Matrix) -> Matrix:
     """Rows and columns scaled alike, so that hardly two values of a triangle are equal."""
-    sizes, rows = 1 + 0.1 * _random().random(A.shape[0]), A.tocoo().row
+    sizes, rows = 1 + 0.1 * _random().random(max(A.shape)), A.tocoo().row
     return Matrix((A.data * (sizes[rows] * sizes[A.indices]), A.indices, A.indptr), A.shape)
 
 

@@ -81,6 +81,7 @@ def _jobs() -> Iterator[Job]:
     yield from ((_solvers_loops, (dtype,)) for dtype in "fd")
     yield _diagonals, ()
     yield from _loops([loops.stacks, loops.short_rows], usual)
+    yield _shared_sums, ()
     yield from _loops(general, ["vectors"])
     yield _factors, ("D",)
     yield _multigrid, (2, "d")
@@ -163,11 +164,22 @@ def _other_methods() -> None:
     for height, width in [(2, 1), (2, 2), (3, 3)]:
         plan = Plan("oski", height=height, width=width, indices="narrow")
         _multiply(gallery.blocks(300, height), plan)
+        _multiply(Matrix(sp.kron(matrices.of_lengths([20], 64), np.ones((height, width)))), plan)
     links = gallery.graph(8000, 12)
     for A in (links, matrices.varied(links)):
         _multiply(A, Plan("csb", values="fast", prefetch=128))
     links.data /= np.bincount(links.indices)[links.indices]
     _multiply(links, loops.INDEXED.replace(values="column"))
+
+
+def _shared_sums() -> None:
+    """With each kind of product, and each width of the rows' and of the terms' numbers."""
+    A = matrices.of_lengths(UNEVEN, 16, 4)
+    for B in (A, matrices.tall(A), matrices.spread(A, 9000), matrices.spread(A, 3 * matrices.WIDE)):
+        _multiply(B, Plan("cse", THREADS))
+    _multiply(matrices.varied(A), Plan("cse"))
+    links = matrices.varied(gallery.graph(8000, 12))
+    _multiply(links, loops.INDEXED.replace(values="factored"))
 
 
 def _in_solver(A: Matrix, plan: Plan, epilogues: Iterable[Any]) -> None:
