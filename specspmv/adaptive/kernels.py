@@ -5,7 +5,7 @@
 | SCIPY               | scipy's own                       | the matrix's arrays                 |
 | GENERAL             | threaded CSR, or SpMM             | those if they are CSR, else a copy  |
 | PACKED              | a packing that needs no search    | its own packed copy                 |
-| PREDICTED, MEASURED | what `tune` finds, for one vector | the operator's copy                 |
+| PREDICTED, MEASURED | what a search finds               | its own packed copy                 |
 
 Integers and booleans are converted, so all their tiers but scipy's work on a copy.
 """
@@ -46,9 +46,13 @@ from specspmv.operator import operands
 from specspmv.operator.inside import transposes_of
 from specspmv.operator.operator import Operator
 from specspmv.plan import NotApplicable
+from specspmv.program.language import Columns
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
+from specspmv.spmm import many_vectors as layouts
+from specspmv.spmm.problem import SpMMProblem
 from specspmv.spmm.product import many_vectors
+from specspmv.spmm.tunable import TunableSpMM
 from specspmv.tuned.duplicates import in_double
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuned.orientation import AS_GIVEN
@@ -92,7 +96,10 @@ class MatrixKernels:
         if work.dtype not in VALUE_TYPES or work.vectors == 0:
             return ()
         if len(work.shape) > 1:
-            return (Tier.GENERAL,)
+            has_layouts = work.vectors > 1 and layouts.suits_search(
+                self.matrix, work.vectors, work.dtype
+            )
+            return (Tier.GENERAL, *EFFORTS) if has_layouts else (Tier.GENERAL,)
         return (Tier.GENERAL, Tier.PACKED, *EFFORTS) if self._can_pack else (Tier.GENERAL, *EFFORTS)
 
     def is_live(self, tier: Tier, work: Work) -> bool:
@@ -102,11 +109,15 @@ class MatrixKernels:
         problem = Problem(self._oriented(work.transposed), self._context)
         return work.vectors > 1 or not has_mostly_empty_rows(problem)
 
-    def gain(self, tier: Tier) -> float:
+    def gain(self, tier: Tier, work: Work) -> float:
+        if tier is Tier.PREDICTED and work.vectors > 1:
+            return 1 - share("many vectors")
         below = share("packing") if tier is Tier.PREDICTED and self._can_pack else 1
         return 1 - share(SET_UPS[tier]) / below
 
     def price(self, tier: Tier, work: Work, limit: float) -> Price:
+        if tier in EFFORTS and work.vectors > 1:
+            return self._layout_price(tier, work, limit)
         if tier in EFFORTS and tier <= self._tuned(work.transposed):
             return Price(0.0)
         if (tier, work) not in self._prices:
@@ -131,7 +142,7 @@ class MatrixKernels:
             readiness = CodeLocator(self._context, self._loop_variant(work))("general")
             is_absent = CODE_TERMS[readiness] == "compile"
             return partial(self._compile_general, work) if is_absent else None
-        if tier is Tier.PREDICTED and not self._operators:
+        if tier is Tier.PREDICTED and work.vectors == 1 and not self._operators:
             with suppress(*REFUSALS):
                 tune, operators = self._tuning_of_copy(work.transposed, tier), self._operators
                 # If the matrix has changed by then, `forget` has let go of this dictionary.
@@ -146,6 +157,8 @@ class MatrixKernels:
         with suppress(*REFUSALS):
             if tier not in EFFORTS:
                 return self._general(work) if tier is Tier.GENERAL else self._packed(work)
+            if work.vectors > 1:
+                return self._laid_out(tier, work)
             operator = self.operator(work.transposed, tier)
             operator @ np.zeros(work.shape, work.dtype)  # it builds some code on first use
             return operator.__matmul__
@@ -243,6 +256,29 @@ class MatrixKernels:
         multiply = _multiply(product, problem.matrix, work)
         note_code(self._context, problem.matrix.dtype.char, "packing")
         return multiply
+
+    def _layout_price(self, tier: Tier, work: Work, limit: float) -> Price:
+        if (tier, work) not in self._prices:
+            name = layouts.SET_UPS[EFFORTS[tier]]
+            prices = Prices.of(self.matrix, self._context, work.vectors, self._layout_variant(work))
+            if prices.work(name) > limit:
+                return Price(prices.work(name))
+            self._prices[tier, work] = prices.setup(name)
+        return self._prices[tier, work]
+
+    def _laid_out(self, tier: Tier, work: Work) -> Multiply | None:
+        """A search's layout for many vectors, on a copy that no change of the matrix reaches."""
+        given, (dtype, block) = self._csr(work.transposed), self._layout_variant(work)
+        problem = Problem(canonical(given), self._context)
+        if is_hypersparse(problem) or in_double(given, problem.matrix) is not None:
+            return None
+        tunable = TunableSpMM(SpMMProblem.of(problem, block.vectors, dtype))
+        product = replace(self._tuner, effort=EFFORTS[tier]).choose(tunable).built.product
+        note_code(self._context, (dtype, block), *layouts.SET_UPS.values())
+        return _multiply(product, problem.matrix, work)
+
+    def _layout_variant(self, work: Work) -> layouts.Key:
+        return np.result_type(floating_type(self.matrix), work.dtype), Columns(work.vectors)
 
     def _loop_variant(self, work: Work) -> object:
         """Equal for products that share their general loop."""

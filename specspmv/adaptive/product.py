@@ -229,7 +229,7 @@ class AdaptiveProduct(Generic[K]):
     def _affords(self, tier_set: TierSet, tier: Tier) -> bool:
         if any(kernel.tier is tier for kernel in tier_set.built):
             return False
-        gain, credit = self.kernels.gain(tier), self.account.credit
+        gain, credit = self.kernels.gain(tier, tier_set.work), self.account.credit
         past = gain * tier_set.elapsed
         future = gain * ANNOUNCED * tier_set.scipy_seconds if tier is Tier.GENERAL else 0.0
         if (limit := min(credit, max(past, future))) < LEAST_SAVING:

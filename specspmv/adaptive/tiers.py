@@ -48,7 +48,7 @@ class TierKernels(Protocol):
 
     def is_live(self, tier: Tier, work: Work) -> bool: ...
 
-    def gain(self, tier: Tier) -> float:
+    def gain(self, tier: Tier, work: Work) -> float:
         """The share of the time on the tier below that it is expected to save."""
 
     def price(self, tier: Tier, work: Work, limit: float) -> Price:

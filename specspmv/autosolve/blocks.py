@@ -65,6 +65,7 @@ def solved_in_block(
             X[~np.isfinite(X)] = 0
         else:
             given = B[:, :count], None if X0 is None else X0[:, :count]
+            runner.announce_blocks(dtype, staged.iterations * B.shape[1] / BLOCK_COLUMNS)
             X, iterations = _iterated(staged, runner, *given, dtype, tolerances, maxiter)
     staged.journal.iterations[activity] += iterations
     yield from (Start(flat(x, dtype), iterations) for x in X.T)

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.autosolve import mixed
 from specspmv.autosolve.mixed import SinglePrecision
+from specspmv.autosolve.stages import BLOCK_COLUMNS, PRODUCTS
 from specspmv.preconditioners.base import Preconditioner
 from specspmv.runtime.arrays import Array
 from specspmv.solvers import arguments
@@ -21,6 +22,7 @@ from specspmv.solvers.driver import Answer, Column, Driver, Review
 from specspmv.solvers.gmres import Gmres
 from specspmv.solvers.minres import listing as minres
 from specspmv.solvers.restarts import NOT_FINITE, Listing
+from specspmv.spmm.many_vectors import ManyVectors
 from specspmv.spmm.packed_matrix import PackedMatrix
 
 RESTART = 30
@@ -66,6 +68,12 @@ class Iteration:
             if not is_open or self._rounded(column) is rounded:
                 return answer._replace(iterations=done)
             x0 = answer.x
+
+    def announce_blocks(self, dtype: np.dtype[Any], iterations: float) -> None:
+        """Give A a layout for blocks if so many iterations on them repay it."""
+        if not (self._single and self._single.copy):  # which does nearly all their products
+            tuned, products = self.A.tuned, PRODUCTS[self.method] * iterations
+            tuned.state(ManyVectors).announce(tuned, dtype, BLOCK_COLUMNS, products)
 
     def run_block(self, B: Array, X0: Array | None, maxiter: int) -> Answer:
         """Reduce the Frobenius norm of `B - A X` to one, with no reviews.

@@ -164,7 +164,7 @@ class Attempt:
         if done and (waiting := ledger.workload.waiting):
             iterations = done + policy.forecast(stage, self.history, at)
             if ledger.block_columns(stage, iterations, waiting):
-                in_double *= 1 - waiting / (1 + at.further)  # blocks multiply by plain CSR
+                in_double *= 1 - waiting / (1 + at.further)  # blocks have their own kernels
         so_far = 0 if mixes else PRODUCTS[stage.method] * done
         with journal.timing("kernels"):
             if A.move_up(so_far, in_double):

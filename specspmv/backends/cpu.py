@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -49,7 +48,7 @@ def pipeline(product: Product, dtype: np.dtype[Any], epilogue: Epilogue = "store
         product.shape,
         dtype.char,
         reads_y=epilogue in ("update", "accumulate"),
-        scratch=int(product.combine.arrays.starts[-1]) if product.combine else product.carried,
+        scratch=product.scratch,
         staged=product.stage is not None,
         rows=product.tiles.bounds if product.tiles and phases and not product.combine else None,
     )
@@ -89,8 +88,6 @@ def executable(
 ) -> Executable:
     """Compile the product anew as a one-step program. With `block`, `x` and `y` are 2-D."""
     kernels, (rows, cols) = pipeline(product, dtype, epilogue), product.shape
-    if block:
-        kernels = replace(kernels, scratch=kernels.scratch * block.vectors)
     names = ("alpha", "beta") if epilogue in ("scale", "update") else ()
     program = Program(
         lambda v: multiply(kernels, v.x, v.y, *(getattr(v, name) for name in names)),

@@ -85,7 +85,7 @@ class Product:
     parts: Sequence[Packed]
     combine: Packed[CombineArrays[Array]] | None
     tiles: Tiles | None
-    carried: int = 0  # sums that the parts pass to each other in scratch, for each vector
+    scratch: int = 0  # the elements that its parts keep there
 
     @property
     def target(self) -> Target:
@@ -184,7 +184,8 @@ def build(problem: Problem, plan: Plan, layout: Layout) -> Product:
     parts = [Packed.of(part, _encoded(valued, part, policy)) for part in layout.parts]
     combine = Packed.of(layout.combine, ()) if layout.combine else None
     stage, shape = _stage(problem, plan, layout.sources), (problem.rows, problem.cols)
-    packed = stage, parts, combine, layout.tiles, layout.scratch
+    scratch = int(combine.arrays.starts[-1]) if combine else layout.scratch
+    packed = stage, parts, combine, layout.tiles, scratch
     return Product(plan, problem.context, problem.semiring, shape, *packed)
 
 

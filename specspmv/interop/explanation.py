@@ -96,7 +96,7 @@ def _obstacle(storage: Storage, tier_set: TierSet, tier: Tier) -> str:
             )
     if any(kernel.tier is tier for kernel in tier_set.built):
         return f"{lead} until a checksum has shown that the matrix is unchanged."
-    price, saved = kernels.price(tier, work, math.inf), kernels.gain(tier) * tier_set.elapsed
+    price, saved = kernels.price(tier, work, math.inf), kernels.gain(tier, work) * tier_set.elapsed
     cost = f"{lead}: building takes about {_time(price.seconds)}"
     if saved <= price.seconds:
         return f"{cost}, and would have saved {_time(saved)} so far."

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator
 
+from specspmv.backends.cpu import Matrix
 from specspmv.operator.operands import flat
 from specspmv.operator.operator import Operator
 from specspmv.powers import passes
@@ -38,6 +39,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers import restarts
 from specspmv.solvers.maps import Diagonal, Rounded, Shifted, adapted
+from specspmv.spmm.many_vectors import ManyVectors
 from specspmv.spmm.packed_matrix import PackedMatrix
 from specspmv.spmm.product import in_listing
 from specspmv.tuned.matrix import SMALL_WORKSPACE, TunedMatrix
@@ -178,14 +180,22 @@ class Driver:
         if self.steps > 1 and form.preconditioner in ELEMENTWISE:
             blocking = passes.untimed(A, np.dtype(form.dtype), self.steps)
 
+        dtype, columns = np.dtype(form.dtype), form.rows // A.problem.rows
+        layout = A.state(ManyVectors).layout(A, dtype, columns) if columns > 1 else None
+
         def linked() -> Executable:
-            columns = form.rows // A.problem.rows
-            matrices = {"A": in_listing(A.product, A.problem.matrix, columns).pipeline}
+            kernels = (
+                Matrix(layout, dtype)
+                if layout
+                else in_listing(A.product, A.problem.matrix, columns)
+            )
+            matrices = {"A": kernels.pipeline}
             matrices |= {"single": self.single.kernels(columns).pipeline} if self.single else {}
             order = passes.for_linking(A, blocking, "A")
             return Executable(lowered(form, M), A.context, order, matrices)
 
-        return A.compiled((form, blocking), linked, owner=M or self.single)
+        # A kept program would go on with the layout's old values after an update.
+        return linked() if layout else A.compiled((form, blocking), linked, M or self.single)
 
 
 def trim_workspaces(executable: Executable, tuned: TunedMatrix | None) -> None:

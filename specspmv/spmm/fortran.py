@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from specspmv.backends import cpu
 from specspmv.backends.product import Packed, Product
 from specspmv.formats.kernel import KernelContext, Loop
 from specspmv.frozen import frozen
@@ -43,9 +42,9 @@ class EachColumn(Loop[Any]):
             self.loop.emit(k, arrays)
 
 
-def by_columns(product: Product, count: int, dtype: np.dtype[Any]) -> Product:
+def by_columns(product: Product, count: int) -> Product:
     """A product for one vector, turned into one that does all `count` of them tile by tile."""
-    (rows, cols), pieces = product.shape, cpu.pipeline(product, dtype).scratch
+    (rows, cols), pieces = product.shape, product.scratch
 
     def repeated(part: Packed, scratch: int = pieces) -> Packed:
         loop = EachColumn(part.loop, count, (cols, rows, scratch))
@@ -58,6 +57,7 @@ def by_columns(product: Product, count: int, dtype: np.dtype[Any]) -> Product:
         parts=list(map(repeated, product.parts)),
         combine=product.combine and repeated(product.combine),
         tiles=None,
+        scratch=pieces * count,
     )
 
 

@@ -46,7 +46,14 @@ MOST_BLOCK_BYTES = 512 << 20  # of X and Y, of which a search needs copies of it
 MOST_LAYOUTS = 4  # each is about as large as the matrix
 TRANSPOSING_CYCLES = 5.0  # for numpy to copy an element into the other order
 
+SET_UPS = {"predict": "many vectors by predict", "measure": "many vectors by measure"}
+
 Key = tuple[np.dtype[Any], Columns]
+
+
+def suits_search(matrix: Any, vectors: int, dtype: np.dtype[Any]) -> bool:
+    is_small = sum(matrix.shape) * vectors * dtype.itemsize <= MOST_BLOCK_BYTES
+    return bool(matrix.data.size * vectors >= LEAST_WORK and is_small)
 
 
 def block_of(tuned: TunedMatrix, X: Array, Y: Array) -> Columns:
@@ -87,10 +94,7 @@ class ManyVectors:
         key = dtype, block
         can_move = block.order == "F" or self._can_search(tuned, block.vectors, dtype)
         if key not in self._moved and can_move and self._is_due(tuned, key):
-            if block.order == "C":
-                self._search(tuned, key)
-            self._moved.add(key)
-            note_code(tuned.context, key, "many vectors by predict", "many vectors by measure")
+            self._move(tuned, key)
         self._calls[key] += 1
         if searched := self._current(tuned, key):
             if epilogue not in searched.runs:
@@ -100,6 +104,21 @@ class ManyVectors:
             return partial(one_by_one, tuned.run(dtype, epilogue)), False
         make = partial(_on_own_arrays, tuned, dtype, epilogue, block)
         return tuned.compiled((key, epilogue), make), key in self._moved or not can_move
+
+    def announce(
+        self, tuned: TunedMatrix, dtype: np.dtype[Any], vectors: int, calls: float
+    ) -> None:
+        """So many products in C order are to come. The move is made now if they repay it."""
+        key = dtype, Columns(vectors)
+        if key not in self._moved and self._can_search(tuned, vectors, dtype):
+            price, saving = self._offer(tuned, key)
+            if repays(Price(price.seconds), future=calls * saving):
+                self._move(tuned, key)
+
+    def layout(self, tuned: TunedMatrix, dtype: np.dtype[Any], vectors: int) -> Product | None:
+        """The searched one for so many vectors in C order, if there is one."""
+        searched = self._current(tuned, (dtype, Columns(vectors)))
+        return searched.product if searched else None
 
     def plan(self, dtype: np.dtype[Any], block: Columns) -> Plan | None:
         """The plan that a search chose for a block; None if it runs on the matrix's own arrays."""
@@ -118,34 +137,37 @@ class ManyVectors:
             yield from layout.orders() if layout else ()
 
     def _can_search(self, tuned: TunedMatrix, vectors: int, dtype: np.dtype[Any]) -> bool:
-        problem = tuned.problem
         return (
-            not shares_sums(problem, tuned.product)
-            and problem.nnz * vectors >= LEAST_WORK
-            and (problem.rows + problem.cols) * vectors * dtype.itemsize <= MOST_BLOCK_BYTES
-            and len(self._outdated | self._searched) < MOST_LAYOUTS
-            and not is_hypersparse(problem)
+            len(self._outdated | self._searched) < MOST_LAYOUTS
+            and not shares_sums(tuned.problem, tuned.product)
+            and suits_search(tuned.problem.matrix, vectors, dtype)
+            and not is_hypersparse(tuned.problem)
         )
 
     def _is_due(self, tuned: TunedMatrix, key: Key) -> bool:
-        block, calls = key[1], self._calls[key]
-        effort = _effort(tuned)
+        block, calls, effort = key[1], self._calls[key], _effort(tuned)
         is_first = all(other.order != block.order for _, other in self._moved.copy())
         if not calls or (effort != "predict" and tuned.tuner.calls is None and is_first):
             return calls > 0
+        price, saving = self._offer(tuned, key)
+        return repays(price, past=calls * (saving + CALL_SECONDS))
+
+    def _offer(self, tuned: TunedMatrix, key: Key) -> tuple[Price, float]:
+        """The price of the move, and the seconds that it saves in each product."""
         if key not in self._offers:
+            block, effort = key[1], _effort(tuned)
             prices = Prices.of(tuned.problem.matrix, tuned.context, block.vectors, variant=key)
             name = "predict" if effort == "predict" or block.order == "F" else "measure"
             saving = (1 - share("many vectors")) * prices.operation("many vectors")
-            self._offers[key] = prices.setup(f"many vectors by {name}"), saving
-        price, saving = self._offers[key]
-        return repays(price, past=calls * (saving + CALL_SECONDS))
+            self._offers[key] = prices.setup(SET_UPS[name]), saving
+        return self._offers[key]
 
-    def _search(self, tuned: TunedMatrix, key: Key) -> None:
-        built = search(tuned, key[0], key[1].vectors)
-        if built.layout is not None:
+    def _move(self, tuned: TunedMatrix, key: Key) -> None:
+        if key[1].order == "C" and (built := search(tuned, key[0], key[1].vectors)).layout:
             layout = built.layout if tuned.problem.changing else None
             self._searched[key] = Searched(built.product, {"store": built.run}, layout)
+        self._moved.add(key)
+        note_code(tuned.context, key, *SET_UPS.values())
 
     def _current(self, tuned: TunedMatrix, key: Key) -> Searched | None:
         """The search's layout with the present values, and the same code if they fit it."""
@@ -180,7 +202,7 @@ def _on_own_arrays(
     tuned: TunedMatrix, dtype: np.dtype[Any], epilogue: Epilogue, block: Columns
 ) -> Executable:
     if block.order == "F":
-        product = by_columns(tuned.product, block.vectors, dtype)
+        product = by_columns(tuned.product, block.vectors)
     elif shares_sums(tuned.problem, tuned.product):
         product = on_shared_sums(SpMMProblem.of(tuned.problem, block.vectors, dtype), tuned.product)
     else:

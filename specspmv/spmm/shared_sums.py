@@ -119,5 +119,5 @@ def on_shared_sums(problem: SpMMProblem, product: Product) -> Product:
         shape=(problem.rows * count, problem.cols * count),
         parts=[replace(part, loop=SharedRows(part.loop, count, width), costs=part.costs * work)],
         tiles=Tiles(product.tiles.bounds * count),
-        carried=-(-product.carried * width // count),
+        scratch=product.scratch * width,
     )

@@ -89,7 +89,7 @@ class TunedMatrix:
         """Pack by a plan without a search or a check. Only for loops that all matrices share."""
         plan = methods.named(plan.method).complete(plan)
         product = build(problem, plan, pack(problem, plan))
-        return cls(problem, product, Tuning("predicted", 0.0), Tuner(calls=0))
+        return cls(problem, product, Tuning("predicted", 0.0), Tuner("predict", calls=0))
 
     def run(self, dtype: np.dtype[Any], epilogue: Epilogue = "store") -> Executable:
         """`run(x, y, *scalars)` for one vector."""

@@ -13,7 +13,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.store import Store
 
 _OWN = ("data", "indices", "indptr")  # which a product may share with its matrix
-_STORED = ("stage", "parts", "combine", "tiles")
+_STORED = ("stage", "parts", "combine", "tiles", "scratch")
 
 
 def digest(matrix: sp.csr_array) -> str:

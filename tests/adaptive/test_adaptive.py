@@ -49,7 +49,7 @@ class Script:
     def is_live(self, tier, work):
         return tier is Tier.GENERAL
 
-    def gain(self, tier):
+    def gain(self, tier, work):
         predicted = 0.25 if Tier.PACKED in self.times else 0.5
         return [0, 0.5, 0.33, predicted, 0.11][tier]
 

@@ -53,6 +53,23 @@ def untidy(format, dtype="d", index=np.int32):
     return unchecked(format, [data.astype(dtype), *(a.astype(index) for a in places)], SHAPE)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("tier", [Tier.PREDICTED, Tier.MEASURED])
+@pytest.mark.thinned(tier=[Tier.PREDICTED])
+def test_many_vectors_get_a_layout_on_a_copy_of_the_matrix(format, tier):
+    A, block = untidy(format), np.arange(48.0 * 12).reshape(48, 12)
+    kernels, work = (
+        tiers.MatrixKernels(A, Context.of(2), Tuner()),
+        Work(False, (48, 12), block.dtype),
+    )
+    assert tier in kernels.tiers(work) and not kernels.is_live(tier, work)
+    assert 0 < kernels.price(tier, work, np.inf).seconds < np.inf
+    multiply, expected = kernels.build(tier, work), A @ block
+    A.data[:] = 0
+    assert_array_equal(multiply(block), expected)
+    assert_array_equal(multiply(np.asfortranarray(block)), expected)
+
+
 def packed(A, x, transposed=False):
     kernels = tiers.MatrixKernels(A, Context.of(2), Tuner())
     return kernels.build(Tier.PACKED, Work(transposed, x.shape, x.dtype))

@@ -14,6 +14,8 @@ from specspmv.preconditioners.permutation import ScaledPermutation
 from specspmv.program.executable import Executable
 from specspmv.program.language import Program, vector
 from specspmv.runtime.context import Context
+from specspmv.spmm import many_vectors
+from specspmv.spmm.many_vectors import ManyVectors
 from specspmv.spmm.packed_matrix import PackedMatrix, prepared
 from specspmv.tuning.calibration import Rates
 from specspmv.tuning.prices import Prices, Size
@@ -41,6 +43,23 @@ def mapped(inverse, context, X):
     program = Program(lambda v: setattr(v, "y", inverse @ v.x), x=x, y=x._replace(mode="out"))
     assert Executable(program, context)(X.ravel(), Y.ravel())
     return Y
+
+
+def test_blocks_get_a_layout_that_follows_updates_once_it_is_repaid(in_blocks, monkeypatch):
+    def layout(A):
+        check(A, B, solver.solve(B))
+        tuned = solver._system.A.tuned
+        return tuned.state(ManyVectors).layout(tuned, B.dtype, 8)
+
+    solver, B = Solver(PLANE, method="cg", M="jacobi"), load(PLANE.shape[0], 9)
+    assert layout(PLANE) is None
+    monkeypatch.setattr(many_vectors, "repays", lambda *_, **__: True)
+    B = load(PLANE.shape[0], 9, seed=1)
+    assert layout(PLANE) is not None
+    solver.update(other := sp.csr_array(PLANE + sp.eye_array(PLANE.shape[0])))
+    assert layout(other) is not None and all(
+        runner.takes_blocks for runner in solver._system.staged.setups._made.values()
+    )
 
 
 @pytest.mark.thinned(name=["ichol"], dtype=["d"])

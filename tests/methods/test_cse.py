@@ -127,6 +127,17 @@ def test_new_values_and_a_pickle_find_their_own_sums():
         plain.assert_product(op @ x, MATRICES[name], x)
 
 
+def test_packed_sums_come_back_from_the_cache_with_their_scratch(tmp_path, monkeypatch):
+    def tune():
+        return specspmv.tune(A, method="cse", threads=2, cache=tmp_path)
+
+    A, x = MATRICES["factored"], plain.vector(1003, "float64")
+    first = tune()
+    monkeypatch.setattr(cse, "paired", None)
+    second = tune()
+    assert second._tuned.product.scratch > 0 and np.array_equal(second @ x, first @ x)
+
+
 def normalised(A):
     roots = sp.diags_array(1 / np.sqrt(A.sum(axis=1)))
     return sp.csr_array(roots @ A @ roots)

@@ -147,7 +147,7 @@ def test_fortran_order_keeps_the_wide_registers_that_windows_need():
     problem, hybrid = Problem(A, Context(avx512)), REGISTRY["hybrid"].complete(Plan("hybrid", 1))
     product = build(problem, hybrid, pack(problem, hybrid))
     assert any(part.loop.permutes for part in product.parts)
-    columns = by_columns(product, 2, A.dtype)
+    columns = by_columns(product, 2)
     assert not any(columns.kernel(part, A.dtype).narrow for part in columns.parts)
 
 

@@ -62,8 +62,8 @@ class SpMMMethod(Parameterised, ABC):
         parts = [Packed.of(part, self.values(problem, plan, part)) for part in layout.parts]
         shape = problem.rows * problem.vectors, problem.cols * problem.vectors
         product = Product(plan, problem.context, problem.semiring, shape, None, parts, None, None)
-        carried = problem.rows if self.carries_sums else 0
-        return self.varied(problem, plan, replace(product, carried=carried))
+        scratch = shape[0] if self.carries_sums else 0
+        return self.varied(problem, plan, replace(product, scratch=scratch))
 
     def varied(self, problem: SpMMProblem, plan: Plan, product: Product) -> Product:
         """The same arrays, with the plan's `fetch`, `aligned` and `alternate`."""
