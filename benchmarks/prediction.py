@@ -4,8 +4,9 @@
 
 For each matrix a model is fitted to the records of the other families. The plans that `predict`,
 `measure`, the methods' own estimates, the classic rule and each method alone choose are then
-timed again beside the one that `exhaustive` finds. Shares are of the exhaustive plan's speed, and
-are capped at one. Where the prediction falls far short, both plans are printed.
+timed again beside the one that `exhaustive` finds. So is that of a second exhaustive search, which
+shows the ceiling. Shares are of the first one's speed, and are capped at one. Where the prediction
+falls far short, both plans are printed.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from dataclasses import replace
 from functools import partial
 from math import log2
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import numpy as np
 import scipy.sparse as sp
@@ -31,7 +32,6 @@ from specspmv.tuning.training.fit import fit
 from specspmv.tuning.training.older import calibrated
 from specspmv.tuning.training.quality import Score, folds
 
-RECORDS = Path(__file__).parents[1] / "tuning" / "records.jsonl.gz"
 ALONE = ("hybrid", "nonzeros", "stencil")
 FAR_SHORT = 0.8
 UNTRAINED = "untrained"  # beside the models: one that knows no processor, so corrects no estimate
@@ -43,17 +43,20 @@ def models(known: list[records.Record], folder: Path) -> dict[str, Path]:
     whole.save(folder / "all")
     replace(whole, simds=()).save(folder / UNTRAINED)
     saved = defaultdict(lambda: folder / "all")
-    for fold, families in enumerate(folds(known)):
+    for fold, digests in enumerate(folds(known)):
+        families = {record.family for record in known if record.digest in digests}
         fit([record for record in known if record.family not in families]).save(folder / str(fold))
         saved.update(dict.fromkeys(families, folder / str(fold)))
     return saved
 
 
-def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str, float], bool]:
-    """Each chooser's share of the best speed, and whether `predict` has a top-two method."""
+def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str, float], bool, int]:
+    """Each chooser's share, whether `predict` has a top-two method, and `measure`'s trials."""
     tune = partial(specspmv.tune, A, model=model, threads=threads, cache=False)
     ops = {effort: tune(effort=effort) for effort in ("exhaustive", "predict", "measure")}
-    ops["estimates"] = tune(effort="predict", model=model.with_name(UNTRAINED))
+    ops["ceiling"] = tune(effort="exhaustive")
+    untrained = partial(tune, effort="predict", model=model.with_name(UNTRAINED))
+    ops |= {"estimates": untrained(), "untrained hybrid": untrained(method="hybrid")}
     ops["rule"] = tune(method=specspmv.analyze(A, model=model).rule_method)
     ops |= {f"always {method}": tune(method=method, effort="predict") for method in ALONE}
     x, y = (
@@ -68,13 +71,13 @@ def shares(A: sp.csr_array, model: Path, threads: int | None) -> tuple[dict[str,
     found = {name: min(1, 1 / results[op.plan].slowdown) for name, op in ops.items()}
     if found["predict"] < FAR_SHORT:
         print(f"predicted {ops['predict'].plan}\nbut found {best}, on:")
-    return found, ops["predict"].plan.method in leaders[:2]
+    return found, ops["predict"].plan.method in leaders[:2], len(ops["measure"].tuning.trials)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Judge the model on held-out families.")
     parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--records", type=Path, default=RECORDS)
+    parser.add_argument("--records", type=Path, default=records.SHIPPED)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--every", type=int, default=1, help="take every Nth file")
     parser.add_argument(
@@ -86,12 +89,13 @@ def main() -> None:
         here = round(log2(cache_bytes(3) / cache_bytes(2)), 1)
         known = [record for record in known if record.machine != here]
     table: dict[str, list[float]] = defaultdict(list)
-    top_two = []
+    top_two, timed = [], []
     with tempfile.TemporaryDirectory() as folder:
         model_for = models(known, Path(folder))
         for file, family in list(matrix_files(options.paths).items())[:: options.every]:
-            found, is_top = shares(specspmv.read(file), model_for[family], options.threads)
+            found, is_top, plans = shares(specspmv.read(file), model_for[family], options.threads)
             top_two.append(is_top)
+            timed.append(plans)
             for name, share in found.items():
                 table[name].append(share)
             print(f"{file.name:36}", *(f"{n} {s:.2f} " for n, s in found.items()), flush=True)
@@ -103,6 +107,7 @@ def main() -> None:
     print(
         f"best or second-best method predicted for {mean(top_two):.0%} of {len(top_two)} matrices"
     )
+    print(f"measure timed {median(timed):g} plans in the median, and {max(timed)} at most")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ python tuning/generate.py FOLDER
 
 from __future__ import annotations
 
-import sys
+import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +23,21 @@ def unsymmetric(A: sp.csr_array) -> sp.csr_array:
 def stochastic(A: sp.csr_array) -> sp.csr_array:
     """Each column scaled to sum to one, as PageRank has it."""
     return sp.csr_array(A @ sp.diags_array(1 / np.maximum(A.sum(axis=0), 1)))
+
+
+def normalised(A: sp.csr_array) -> sp.csr_array:
+    """The adjacency that a graph convolution multiplies by."""
+    links = (abs(A) + abs(A.T) + sp.eye_array(A.shape[0])).sign()
+    roots = sp.diags_array(links.sum(axis=1) ** -0.5)
+    return sp.csr_array(roots @ links @ roots)
+
+
+def cliques(rows: int, size: int) -> sp.csr_array:
+    """Who has worked with whom, in teams of up to this size."""
+    rng, teams = np.random.default_rng(0), 3 * rows // size
+    team = np.repeat(np.arange(teams), rng.integers(2, size + 1, teams))
+    members = sp.csr_array((np.ones(len(team)), (rng.integers(rows, size=len(team)), team)))
+    return (members @ members.T).sign()
 
 
 def matrices() -> Iterator[tuple[str, sp.csr_array]]:
@@ -49,13 +64,22 @@ def matrices() -> Iterator[tuple[str, sp.csr_array]]:
         yield f"mesh_{nodes}", gallery.mesh(nodes)
     for nodes in (25, 100, 20_000, 400_000):
         yield f"pagerank_{nodes}", stochastic(gallery.graph(nodes, 12))
+    for name, A in {"graph": gallery.graph(30_000, 14), "mesh": gallery.mesh(40_000)}.items():
+        yield f"normalised_{name}", normalised(A)
+    for size, rows in ((8, 2000), (24, 4000), (40, 12_000)):
+        A = cliques(rows, size)
+        yield f"cliques_{size}", A
+        yield f"cliques_normalised_{size}", normalised(A)
     for rows, density in ((10, 0.3), (25, 0.2), (60, 0.1), (200, 0.6), (50_000, 2e-4)):
         yield f"scattered_{rows}", gallery.scattered(rows, rows, density)
     for rows in (200, 100_000):
         yield f"arrow_{rows}", gallery.arrow(rows)
 
 
-def main(folder: Path) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     for name, A in matrices():
         sp.save_npz(folder / name, A, compressed=False)
@@ -63,4 +87,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -21,6 +21,7 @@ def general_parts(
     *,
     long: int = LONG_ROW,
     unrolled: int = 0,
+    short: bool = False,
     weight: float | None = None,
 ) -> list[Part]:
     """Pack the `chosen` rows: those under `long` entries as SELL-C-σ, the rest as vector CSR."""
@@ -28,6 +29,6 @@ def general_parts(
     slices = listed(problem.context, problem.matrix.indptr, np.flatnonzero(chosen ^ is_long), tiles)
     spans = whole_rows(problem, np.flatnonzero(is_long), tiles)
     return [
-        *indexed_parts(problem, slices, tiles, narrow, unrolled),
+        *indexed_parts(problem, slices, tiles, narrow, unrolled, short),
         *along_parts(problem, spans, tiles, narrow, weight),
     ]

@@ -34,6 +34,8 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.passes import chunks
 
 LOOKAHEAD = 16  # steps, for scattered columns: about the time of a fetch from memory
+# Unrolling gains most up to so many steps, and the package brings the usual loops of that length.
+SHORT_STEPS = 8
 
 
 @frozen
@@ -98,11 +100,19 @@ def listed(context: Context, indptr: Array, rows: Array, tiles: Tiles, height: i
 
 
 def indexed_parts(
-    problem: Problem, slices: Slices, tiles: Tiles, narrow: bool, unrolled: int = 0
+    problem: Problem,
+    slices: Slices,
+    tiles: Tiles,
+    narrow: bool,
+    unrolled: int = 0,
+    short: bool = False,
 ) -> Iterator[Part]:
-    """Pack slices with column indices. Common lengths are unrolled, `unrolled` steps in all."""
+    """Pack slices with column indices. Common lengths are unrolled, `unrolled` steps in all.
+
+    If `short`, only those up to SHORT_STEPS are.
+    """
     for near, origins in _by_reach(problem, slices, narrow):
-        for chosen, steps in _by_length(problem, near, unrolled):
+        for chosen, steps in _by_length(problem, near, unrolled, short):
             based = None if origins is None else origins[chosen]
             yield _part(problem, near[chosen], tiles, based, narrow, steps)
 
@@ -123,12 +133,16 @@ def _by_reach(
     yield slices, None
 
 
-def _by_length(problem: Problem, slices: Slices, budget: int) -> Iterator[tuple[Array, int | None]]:
+def _by_length(
+    problem: Problem, slices: Slices, budget: int, short: bool
+) -> Iterator[tuple[Array, int | None]]:
     """Split the slices into one mask for each loop, with the length if that loop is unrolled."""
     left, full = np.ones(len(slices), np.bool_), slices.is_full
     enough = WORTHWHILE * (problem.nnz + problem.rows) / (problem.lanes * slices.height)
     if budget:
-        counts = np.bincount(slices.steps[full & (slices.steps <= budget)])
+        counts = np.bincount(
+            slices.steps[full & (slices.steps <= (SHORT_STEPS if short else budget))]
+        )
         for steps in map(int, np.argsort(-counts, kind="stable")):
             if counts[steps] * (steps + 1) > enough and steps * slices.height <= budget:
                 budget -= steps * slices.height
@@ -143,10 +157,11 @@ def _by_length(problem: Problem, slices: Slices, budget: int) -> Iterator[tuple[
         yield left, None
 
 
-def unrolled_steps(problem: Problem, budget: int, share: float = 1) -> int:
+def unrolled_steps(problem: Problem, budget: int, share: float = 1, short: bool = False) -> int:
     """About how much of its budget `_by_length` will use on a `share` of the rows."""
     (lengths, rows), left = histogram(problem), budget
     is_common = share * rows * (lengths + 1) > WORTHWHILE * (problem.nnz + problem.rows)
+    is_common &= lengths <= (SHORT_STEPS if short else budget)
     for steps in lengths[is_common][np.argsort(-rows[is_common], kind="stable")].tolist():
         left -= steps if steps <= left else 0
     return budget - left

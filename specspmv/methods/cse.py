@@ -30,6 +30,7 @@ from specspmv.formats.term_lists import term_lists
 from specspmv.ir.semiring import PLUS_TIMES
 from specspmv.methods.method import GATHER, Estimate, Method
 from specspmv.plan import NotApplicable, Plan
+from specspmv.runtime.target import cache_bytes
 
 TILE_ENTRIES = 1 << 20  # a larger tile shares more, but its scratch leaves the second cache
 LEAST_ENTRIES, LEAST_ROW = 10_000, 6  # in all and in the mean row, to be worth a sample
@@ -37,6 +38,11 @@ MOST_LOADS = 0.9  # for each entry, to be worth a try
 # The share of a sample's entries that goes, for those that it has in common with its second and its
 # sixth nearest row, less two. Over 95 real patterns it errs by 0.08 of the entries.
 SAVINGS, UNSAVED = {1: 0.53, 5: 0.4}, 2
+# Measured times over those that the sampled loads suggest, where few are left and where all are.
+BIAS = (0.25, 1.0), (0.7, 1.5)
+SUMS = 0.12  # for each term that is left
+LOAD_COSTS = 1.0, 1.35, 2.5  # from the first cache, the second and the third
+FIRST_CACHE_BYTES = 40 << 10  # between the two usual sizes
 PAIRING_CYCLES = 500  # for each entry
 
 
@@ -61,19 +67,23 @@ def _has_one_term_for_a_column(problem: Problem) -> bool:
 
 
 @fact
-def _loads(problem: Problem) -> float:
-    """The loads that are left for each entry, those of the products among them, from a sample."""
+def _loads(problem: Problem) -> tuple[float, float]:
+    """The terms that are left in the sums, from a sample, and the products: each for an entry."""
     by_column = _has_one_term_for_a_column(problem)
     few = None if by_column else palette(problem)
     if not (problem.nnz and (by_column or few)):
-        return 2.0
+        return 1.0, 1.0
     tiles = _tiles(problem, problem.threads)
     shared, lengths = overlaps(problem, tiles.bounds, few and few.codes)
     shares = np.maximum(shared - UNSAVED, 0) / np.maximum(lengths, 1)[:, None]
     saved = sum(weight * shares[:, rank].mean() for rank, weight in SAVINGS.items())
     some = np.bincount(few.codes[:: problem.nnz // 1024 | 1]) if few else np.ones(1)
     room = problem.cols * len(tiles) / problem.nnz  # as if the entries fell at random
-    return float(1 - saved - room * np.expm1(-some / some.sum() / room).sum())
+    return float(1 - saved), float(-room * np.expm1(-some / some.sum() / room).sum())
+
+
+def _load_cost(nbytes: float) -> float:
+    return LOAD_COSTS[(nbytes > FIRST_CACHE_BYTES) + (nbytes > cache_bytes(2))]
 
 
 class CommonSubexpressions(Method):
@@ -83,11 +93,17 @@ class CommonSubexpressions(Method):
 
     def has_own_loop(self, problem: Problem) -> bool:
         is_ample = problem.nnz >= max(LEAST_ENTRIES, LEAST_ROW * problem.rows)
-        return is_ample and not problem.changing and _loads(problem) < MOST_LOADS
+        return is_ample and not problem.changing and sum(_loads(problem)) < MOST_LOADS
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
-        mean = _loads(problem) * problem.nnz / max(problem.rows, 1)
-        found = Estimate.of(problem, problem.rows * costs.listed(mean, problem.lanes, 0), loops=1)
+        (terms, products), itemsize = _loads(problem), problem.matrix.dtype.itemsize
+        scratch = (products + SUMS * terms) * min(problem.nnz / problem.threads, TILE_ENTRIES)
+        farther = _load_cost(scratch * itemsize) / _load_cost(problem.cols * itemsize)
+        loads = (terms + products) * np.interp(terms + products, *BIAS)
+        mean = loads * max(farther, 1) * problem.nnz / max(problem.rows, 1)
+        found = Estimate.of(
+            problem, float(problem.rows * costs.listed(mean, problem.lanes, 0)), loops=1
+        )
         pairing = PAIRING_CYCLES * problem.nnz * costs.SECONDS / plan.threads
         return found._replace(build=found.build + pairing)
 

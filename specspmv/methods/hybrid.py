@@ -171,6 +171,7 @@ class Hybrid(Method):
         "weight": costs.WEIGHTS,
         "stacked": (True, False),
         "unrolled": (48, 16, 0),
+        "short": (False, True),
         "long": (LONG_ROW, 32, 512, NEVER),
         "split": (NEVER, 512, 4096),
         **INDICES,
@@ -183,14 +184,13 @@ class Hybrid(Method):
         longest, weight = histogram(problem).longest(), _first_weight(problem)
         unbalanced = problem.threads > 1 and longest > problem.nnz / (8 * problem.threads)
         unbalanced |= problem.lanes == WARP and longest >= 4096  # one warp would hold up the grid
-        start: Settings = {"weight": weight, "split": 4096 if unbalanced else NEVER}
+        start: Settings = {"weight": weight, "short": True, "split": 4096 if unbalanced else NEVER}
         yield start
         sampled = _pattern_estimate(problem, "all", weight, True)
         if sampled.loads and sampled.saving > 0.7:
             yield start | {"sweeps": "none"}
-        steps = unrolled_steps(problem, 48, 1 - sampled.share)
-        # Each is a little slower, and much quicker to compile.
-        yield from (start | {"unrolled": fewer} for fewer in (16, 0) if steps > 1.5 * fewer)
+        if unrolled_steps(problem, 48, 1 - sampled.share, short=True):
+            yield start | {"unrolled": 0}  # a little slower, with fewer loops to load or compile
 
     def variations(self, problem: Problem, plan: Plan) -> Iterator[Settings]:
         def matters(low: float, high: float = np.inf) -> bool:
@@ -202,6 +202,9 @@ class Hybrid(Method):
             sampled = _pattern_estimate(problem, "all", weight, plan["stacked"])
             if sampled.differs_from(current) and _has_room(problem, weight):
                 yield {"sweeps": "all", "weight": weight}
+        steps = [unrolled_steps(problem, 48, 1 - current.share, short) for short in (False, True)]
+        if steps[0] != steps[1]:
+            yield {"short": False, "unrolled": 48}
         if shared_columns.heights(problem) is not None:
             yield {"stacked": False}
         if problem.cols > 2 * PANEL_COLUMNS:
@@ -221,7 +224,7 @@ class Hybrid(Method):
             saving += (1 - saving) * split
         longest = histogram(problem).longest(below=plan["long"] or np.inf)
         cycles = saving * cycles + (1 - share) * costs.padding(problem, longest)
-        steps = unrolled_steps(problem, plan["unrolled"], 1 - share)
+        steps = unrolled_steps(problem, plan["unrolled"], 1 - share, plan["short"])
         cycles *= 1 - UNROLLING_GAIN * steps
         return Estimate.of(problem, cycles, 4 + len(loads), steps, code)
 
@@ -238,9 +241,8 @@ class Hybrid(Method):
                 slices = listed(problem.context, problem.matrix.indptr, tops, tiles, height)
                 parts += indexed_parts(problem, slices, tiles, narrow)
         long = plan["long"] or problem.cols + 1
-        parts += general_parts(
-            problem, free, tiles, narrow, long=long, unrolled=plan["unrolled"], weight=weight
-        )
+        unrolling = {name: plan[name] for name in ("unrolled", "short")}
+        parts += general_parts(problem, free, tiles, narrow, long=long, weight=weight, **unrolling)
         if not len(split):
             return Layout(parts, tiles)
         pieces, combine = split_rows(problem, split, tiles)

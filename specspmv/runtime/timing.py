@@ -28,6 +28,8 @@ SLOW_CALL_SECONDS = 1e-3  # from here on, one call is as steady as several batch
 # After so many rounds, a call that is this many times slower than the leader is dropped.
 MARGINS = {1: 3.0, 3: 1.25, 5: 1.1, 7: 1.05, 9: 1.03, 11: 1.0}
 SLOW_ROUNDS = 5
+# `compare` looks at the order after each spell of rounds. Calls within TIE may be in any order.
+SPELL, SLOW_SPELL, MOST_SPELLS, TIE, HOPELESS = 7, 3, 6, 1.005, 1.4
 
 
 class Result(NamedTuple):
@@ -121,20 +123,30 @@ def contend(
 
 
 def compare(calls: Mapping[Key, Call]) -> dict[Key, Result]:
-    """Each call's slowdown from the first, which is timed again every few turns."""
+    """Each call's slowdown from the first, which is timed again every few turns.
+
+    Rounds go on until a few more have left the order of the fastest as it was.
+    """
     first, *others = calls
     times: dict[Key, list[float]] = {key: [] for key in calls}
     ratios: dict[Key, list[float]] = {key: [] for key in others}
-    for done in range(1, max(MARGINS) + 1):
-        for position, key in enumerate(others or [first]):
-            if position % 3 == 0:
-                times[first].append(turn(calls[first]))
-            if others and (done <= 3 or median(ratios[key]) < 1.5):
-                times[key].append(turn(calls[key]))
-                ratios[key].append(times[key][-1] / times[first][-1])
-        if done == SLOW_ROUNDS and min(times[first]) > SLOW_CALL_SECONDS:
+    slowdowns, order = {first: 1.0}, list[Key]()
+    for _ in range(MOST_SPELLS):
+        is_slow = min(times[first], default=0) > SLOW_CALL_SECONDS
+        near = [k for k in others if slowdowns.get(k, 0) < HOPELESS * min(slowdowns.values())]
+        for _ in range(SLOW_SPELL if is_slow or not order else SPELL):
+            for position, key in enumerate(near or [first]):
+                if position % 3 == 0:
+                    times[first].append(turn(calls[first]))
+                if near:
+                    times[key].append(turn(calls[key]))
+                    ratios[key].append(times[key][-1] / times[first][-1])
+        slowdowns |= {key: median(found) for key, found in ratios.items()}
+        before, order = order, sorted(slowdowns, key=slowdowns.__getitem__)[:3]
+        pairs = zip(before, order, strict=False)
+        if before and all(slowdowns[old] < TIE * slowdowns[new] for old, new in pairs):
             break
-    return {key: Result(min(times[key]), median(ratios.get(key, [1.0]))) for key in calls}
+    return {key: Result(min(times[key]), slowdowns[key]) for key in calls}
 
 
 def median(values: Iterable[float]) -> float:

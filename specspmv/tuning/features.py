@@ -67,6 +67,7 @@ def _values(problem: Problem) -> Features:
         "value_bytes": kind.itemsize,
         "values_by_row": kind.by_row,
         "values_by_column": kind.by_column,
+        "values_factor": kind.factors,
         "values_repeat": not problem.changing and values.mostly_repeated(problem),
     }
 

@@ -68,6 +68,7 @@ class TunableProduct(Tunable[BuiltProduct]):
         if backend.IS_HOST:
             trained = model.load(model.locate(self.model_file))
             viable = candidates.viable(problem, offered)
+            self.is_modelled = problem.target.simd.name in trained.simds
             note_code(problem.context, problem.matrix.dtype.char, "predict", "measure", "recall")
             return trained.predict(features(problem), problem.target.simd.name, viable)
         # The model knows only CPUs, so elsewhere the methods' own estimates rank the plans.

@@ -38,7 +38,9 @@ EFFORTS = {
     "measure": Effort(most=5, spread=1.25, seconds=0.14, multiplies=90, passes=1),
     "exhaustive": Effort(most=math.inf, spread=math.inf, seconds=120, multiplies=20_000, passes=2),
 }
-HASTE = 0.12  # so a build that takes twice as long must gain 8%
+# A limited search times only the plans that a trained model puts nearest its best.
+MODELLED_MOST, MODELLED_SPREAD = 3, 1.1
+HASTE = 0.08  # so a build that takes twice as long must gain 6%
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
 FIRST_BATCH = 0.8  # the share of the budget that it may take
 LEAST_PACE = 0.25  # of a build over its estimate, since another plan may have loops to compile
@@ -50,6 +52,8 @@ Expected = Mapping[Plan, Estimate]
 
 class Space(Protocol):
     """The plans next to a given one. Every Tunable is a space, and so is a replay."""
+
+    is_modelled: bool  # whether the expected times come from a trained model
 
     def variations(self, plan: Plan) -> Sequence[Mapping[str, Any]]: ...
 
@@ -84,6 +88,8 @@ def ranking(expected: Expected, calls: float = math.inf, haste: float = 0) -> li
 
 def search(expected: Expected, space: Space, effort: Effort, runner: Runner, budget: float) -> None:
     """Find the best plan that `budget` seconds allow, and leave it as `runner.best`."""
+    if space.is_modelled and effort.most < math.inf:
+        effort = effort._replace(most=MODELLED_MOST, spread=MODELLED_SPREAD)
     runner.challenge(_first_batch(expected, effort, runner, budget))
     for plan in ranking(expected):  # if none of those applies
         if runner.best is None:

@@ -38,6 +38,8 @@ class Tunable(Protocol[Built]):
     """Its clock times the calls."""
     nbytes: int = 1
     """The rough size of one build, which limits how many are held at once."""
+    is_modelled: bool = False
+    """Whether a trained model gave the candidates' times, so that a search may stop sooner."""
 
     @abstractmethod
     def candidates(self, method: str | None) -> Mapping[Plan, Estimate]:

@@ -69,7 +69,7 @@ def test_shared_columns_are_added_once_and_a_sample_foresees_it(name):
     plain.assert_product(op @ x, A, x)
     plain.assert_product(op.T @ (y := op @ x), sp.csr_array(A.T), y)
     assert op.T.plan.method == "cse" and loads(op) < 0.4
-    assert 0.1 < cse._loads(problem(A)) < 0.6
+    assert 0.1 < sum(cse._loads(problem(A))) < 0.6
     assert f"{round(loads(op) * op.nnz):,} loads" in op.explain()
 
 

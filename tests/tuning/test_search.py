@@ -3,7 +3,6 @@
 from statistics import geometric_mean
 
 import pytest
-from repository import ROOT
 
 from specspmv import Plan
 from specspmv.methods.method import Estimate
@@ -13,8 +12,6 @@ from specspmv.tuning.training import older, records
 from specspmv.tuning.training.fit import rule_share
 from specspmv.tuning.training.records import Record, Timed
 from specspmv.tuning.training.replay import Replay
-
-RECORDS = ROOT / "tuning" / "records.jsonl.gz"
 
 
 def replay(times):
@@ -27,7 +24,7 @@ def replay(times):
 @pytest.fixture(scope="module")
 def recorded():
     shipped = model.load(model.SHIPPED)
-    known = older.calibrated(list(records.read(RECORDS, pytest.fail)))[::3]
+    known = older.calibrated(list(records.read(records.SHIPPED, pytest.fail)))[::3]
     return [(r, shipped.predict(r.features, r.simd, r.estimates)) for r in known]
 
 
@@ -37,6 +34,15 @@ def test_measure_corrects_a_close_call_but_never_builds_a_long_shot():
     assert search.run("measure") == Plan("b")
     assert Plan("c") not in search.trials
     assert replay(times).run("exhaustive") == Plan("c")
+
+
+def test_a_trained_model_lets_measure_time_only_its_three_likeliest_plans():
+    search = replay({Plan(name): (1 + rank / 100, 1.0) for rank, name in enumerate("abcde")})
+    search.is_modelled = True
+    search.run("measure")
+    assert [plan.method for plan in search.trials] == ["a", "b", "c"]
+    search.run("exhaustive")
+    assert len(search.trials) == 5
 
 
 def test_variations_that_win_are_combined():

@@ -1,5 +1,6 @@
 """`specspmv train`: collecting, resuming, and fitting."""
 
+import gzip
 import json
 import shutil
 from dataclasses import replace
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from repository import ROOT, STORED
+from repository import STORED
 
 import specspmv
 from specspmv import Plan, gallery
@@ -21,15 +22,25 @@ from specspmv.tuning import model
 from specspmv.tuning.training import fit, measure, older, quality, records
 from specspmv.tuning.training.collect import matrix_files
 from specspmv.tuning.training.measure import Measurer
+from specspmv.tuning.training.verdict import Lead
 from specspmv.tuning.trees import Trees
 
-SHIPPED_RECORDS = ROOT / "tuning" / "records.jsonl.gz"
+SHIPPED_RECORDS = records.SHIPPED
+
+
+@pytest.fixture(scope="module")
+def few_shipped(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shipped") / "records"
+    path.write_bytes(b"\n".join(gzip.decompress(SHIPPED_RECORDS.read_bytes()).split(b"\n")[::200]))
+    return path
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(timing, "MARGINS", {1: 1.0})
+def quick(monkeypatch, few_shipped):
+    monkeypatch.setattr(timing, "MOST_SPELLS", 1)
+    monkeypatch.setattr(records, "SHIPPED", few_shipped)
     monkeypatch.setattr(fit, "RATIO_TREES", (10, 3))
+    monkeypatch.setattr(fit, "BUILD_TREES", (5, 2))
     monkeypatch.setattr(fit, "COARSE_TREES", (5, 2))
 
 
@@ -82,8 +93,42 @@ def test_records_of_format_version_1_fit_alone_and_can_become_the_default(
     (record,) = records.read(STORED / "records-v1.jsonl", pytest.fail)
     assert record.plans[Plan("csr", 1, vectorised=False)].measured == (4e-6, 0.01)
     arguments = "--records", STORED / "records-v1.jsonl", "-o", tmp_path / "m", "--default"
-    assert trained(capsys, *arguments)[0]["scores"] is None
-    assert model.load(tmp_path / "data" / "model.json").methods == ("csr", "hybrid")
+    assert trained(capsys, *arguments)[0]["leads"][quality.SHIPPED_MODEL]["gain"] == 0
+    assert {"csr", "hybrid"} < {*model.load(tmp_path / "data" / "model.json").methods}
+
+
+def test_a_model_that_is_worse_is_written_but_not_installed(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(train, "users_own", lambda: tmp_path / "own.json")
+    monkeypatch.setattr(train, "leads", lambda _: {quality.SHIPPED_MODEL: Lead(-0.05, 0.02)})
+    (tmp_path / "own.json").write_text("an earlier one")
+    arguments = "--records", STORED / "records-v1.jsonl", "-o", tmp_path / "m", "--default"
+    assert main(["train", *map(str, arguments), "--no-report"]) == 1
+    out, err = capsys.readouterr()
+    assert "worse than the shipped one (-5.0% ± 2.0%)" in out and "default is as it was" in err
+    assert (tmp_path / "own.json").read_text() == "an earlier one" and model.load(tmp_path / "m")
+
+
+@pytest.mark.full
+def test_the_plot_shows_predicted_against_measured_times(tmp_path, capsys):
+    arguments = "--records", STORED / "records-v1.jsonl", "-o", tmp_path / "m"
+    trained(capsys, *arguments, "--plot", tmp_path / "p.svg")
+    assert all(word in (tmp_path / "p.svg").read_text() for word in ("predicted", "measured"))
+
+
+def test_each_precision_gets_records_of_its_own(folder, tmp_path, capsys, monkeypatch):
+    timed = records.Timed(Estimate(1.0, 1.0), Estimate(1.0, 1.0))
+    monkeypatch.setattr(Measurer, "measure", lambda *_: ({Plan("csr"): timed}, 1.0))
+    for options in (), ("--dtype", "float32"):
+        trained(capsys, folder, "-o", tmp_path / "m", "--no-report", *options)
+    found = records.read(tmp_path / "m.records", pytest.fail)
+    assert [record.features["itemsize"] for record in found] == [8, 8, 4, 4]
+
+
+def test_shipped_records_among_ones_own_count_once():
+    first, *others = records.read(records.SHIPPED, pytest.fail)
+    assert [r.case for r in records.shipped_beside([first], pytest.fail)] == [
+        r.case for r in others
+    ]
 
 
 def test_a_spent_budget_stops_collecting_and_says_so(folder, tmp_path, capsys):
@@ -173,9 +218,9 @@ def test_twins_in_older_records_are_not_learnt(known):
 
 def test_no_model_has_seen_the_family_or_the_processor_that_judges_it(known, monkeypatch):
     some, shipped, lessons = known[::150], model.load(model.SHIPPED), []
-    monkeypatch.setattr(quality, "fit", lambda seen: lessons.append(seen) or shipped)
+    monkeypatch.setattr(quality, "fit", lambda seen, _: lessons.append(seen) or shipped)
 
-    def judge(trained, record):
+    def judge(trained, rival, record):
         assert not any(
             r.family == record.family or r.machine == record.machine for r in lessons[-1]
         )
@@ -183,12 +228,20 @@ def test_no_model_has_seen_the_family_or_the_processor_that_judges_it(known, mon
 
     monkeypatch.setattr(quality, "_evaluate", judge)
     found = quality.on_unseen_processors(some)
-    assert len(found) == 2 and sum(map(len, found.values())) == len(some)
+    assert len(found) == len({record.machine for record in some}) > 1 and sum(
+        map(len, found.values())
+    ) == len(some)
 
 
 def test_no_family_is_in_two_folds(known):
-    held = [family for fold in quality.folds(known) for family in fold]
-    assert sorted(held) == sorted({record.family for record in known})
+    held = [{r.family for r in known if r.digest in fold} for fold in quality.folds(known)]
+    assert sorted(family for fold in held for family in fold) == sorted({r.family for r in known})
+
+
+def test_the_matrices_of_a_single_family_are_held_out_in_turn(known):
+    own = [replace(record, family="mine") for record in known[::100]]
+    found = quality.folds(own)
+    assert len(found) == quality.FOLDS and set.union(*found) == {record.digest for record in own}
 
 
 def test_stored_trees_predict_what_was_fitted():

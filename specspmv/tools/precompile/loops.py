@@ -21,6 +21,7 @@ from specspmv.formats.arrays import mapped
 from specspmv.formats.encodings import ByDiagonal, Constant, Dictionary, Narrow, Plain, Vectors
 from specspmv.formats.kernel import Kernel
 from specspmv.formats.layout import Stream
+from specspmv.formats.sell import SHORT_STEPS
 from specspmv.formats.shared_columns import HEIGHTS
 from specspmv.formats.slice_loops import SellLoop, Stencil
 from specspmv.formats.source import Source
@@ -72,7 +73,7 @@ def stacks(context: Context) -> Cases:
 
 
 def short_rows(context: Context) -> Cases:
-    A = matrices.of_lengths([0, 0, 0, 1, 1, *range(1, 9)], 256)
+    A = matrices.of_lengths([0, 0, 0, 1, 1, *range(1, SHORT_STEPS + 1)], 256)
     yield from ((B, INDEXED.replace(unrolled=48)) for B in (*matrices.widths(A), matrices.tall(A)))
 
 

@@ -100,6 +100,8 @@ def _jobs() -> Iterator[Job]:
     yield from _loops([loops.stencils], ["constant", "vectors"])
     yield from _loops([loops.short_rows], ["vectors"])
     yield from _loops(general, ["table", "bytes", "single"])
+    yield from _loops([loops.short_rows], ["table"])
+    yield from _loops([loops.short_rows], usual, prefetch=128)
     yield from _loops(general, ["vectors"], prefetch=128)
 
 

@@ -64,6 +64,7 @@ def collect(
     known: Sequence[Record],
     *,
     variable: str | None = None,
+    dtype: str | None = None,
     again: bool = False,
     seconds: float = math.inf,
     advance: Callable[[str], None],
@@ -78,9 +79,11 @@ def collect(
             warn(f"the time budget is spent, with {len(files) - position} files to go: run again")
             return
         try:
-            digest = xxhash.xxh3_64_hexdigest(file.read_bytes() + (variable or "").encode())
+            digest = xxhash.xxh3_64_hexdigest(
+                file.read_bytes() + f"{variable or ''}{dtype or ''}".encode()
+            )
             missing = [n for n in thread_bounds if (digest, target.cpu, n) not in done]
-            matrix = read(file, variable=variable) if missing else None
+            matrix = read(file, dtype, variable=variable) if missing else None
         except (OSError, ValueError, TypeError, MemoryError) as error:
             warn(f"skipped {file}: {error}")
             continue

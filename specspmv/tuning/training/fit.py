@@ -13,16 +13,17 @@ from specspmv.tuning.calibration import GATHER, PACE
 from specspmv.tuning.inputs import departures, describe, learnable, on_threads, tabulate
 from specspmv.tuning.model import TRUST, Model
 from specspmv.tuning.rule import Rule
-from specspmv.tuning.training.older import GENERAL, calibrated, without_twins
+from specspmv.tuning.training.older import GENERAL, calibrated, has_present_builds, without_twins
 from specspmv.tuning.training.records import Record
 from specspmv.tuning.trees import Trees
 
-# Counts and depths. Only the ratio picks the winner, so the other two can be coarse.
-RATIO_TREES, COARSE_TREES = (250, 6), (60, 4)
+# Counts and depths. The ratio and the build pick the winner, so the favourite's can be coarse.
+RATIO_TREES, BUILD_TREES, COARSE_TREES = (200, 6), (120, 5), (40, 4)
 # The learning rates of all the trees add up to the first, and none exceeds the second.
 TOTAL_RATE, MAX_RATE = 25, 0.2
 LEAF_SAMPLES = 16  # fewer timings than this teach nothing: of a leaf, or of a setting
 TREE_SAMPLES = 8000  # each tree sees only so many, which saves time and costs no accuracy
+OWN_WEIGHT = 4
 MAX_LOG_SLOWDOWN = 1.25  # log2 of a slowdown beyond which it does not matter how slow a plan is
 
 
@@ -32,9 +33,11 @@ def learnt_settings(records: Sequence[Record]) -> set[str]:
     return {name for name, count in counts.items() if count >= min(LEAF_SAMPLES, len(records))}
 
 
-def fit(records: Sequence[Record]) -> Model:
+def fit(own: Sequence[Record], shipped: Sequence[Record] = ()) -> Model:
+    """One's `own` records count for more. The `shipped` ones keep a few from teaching too much."""
+    records = [*own, *shipped]
     rule, settings = fit_rule(records), learnt_settings(records)
-    records = _training_set(records, settings)
+    records, shares = _training_set(records, settings), [OWN_WEIGHT] * len(own) + [1] * len(shipped)
     described = [row for r in records for row in describe(r.features, r.estimates)]
     inputs = tuple(sorted({name for row in described for name in row} - {GATHER}))
     samples = tabulate(described, inputs)
@@ -46,7 +49,9 @@ def fit(records: Sequence[Record]) -> Model:
     errors -= tabulate(described, [PACE])
     slowdowns = measured[:, 0] - np.repeat(np.minimum.reduceat(measured[:, 0], firsts), counts)
     # Mistakes matter most among the plans that come close to winning.
-    weights = 0.1 + 2 ** (-3 * slowdowns)
+    weights = (0.1 + 2 ** (-3 * slowdowns)) * np.repeat(shares, counts)
+    is_present = np.repeat(list(map(has_present_builds, records)), counts)
+    built = is_present if is_present.any() else ~is_present
     trusted = TRUST * np.minimum(samples[:, inputs.index("log_estimate_ratio")], MAX_LOG_SLOWDOWN)
 
     def centred(errors: Array) -> Array:
@@ -60,9 +65,9 @@ def fit(records: Sequence[Record]) -> Model:
         methods=tuple(sorted({plan.method for plan, _ in pairs})),
         settings=tuple(sorted(settings)),
         inputs=inputs,
-        favourite=_boost(samples[firsts], errors[firsts, 0], COARSE_TREES),
+        favourite=_boost(samples[firsts], errors[firsts, 0], COARSE_TREES, np.array(shares, float)),
         ratio=_boost(samples, goals, RATIO_TREES, weights, centred),
-        build=_boost(samples, errors[:, 1], COARSE_TREES),
+        build=_boost(samples[built], errors[built, 1], BUILD_TREES),
         rule=rule,
     )
 

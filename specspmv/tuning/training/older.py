@@ -57,6 +57,11 @@ def _derive(records: Sequence[Record]) -> Features:
     return found | ({GATHER: median(gathers)} if gathers else {})
 
 
+def has_present_builds(record: Record) -> bool:
+    """Those from before the package brought its code had every loop to compile."""
+    return "values_factor" in record.features
+
+
 def without_twins(record: Record) -> Record:
     """The record without its twins: plans that merely repeat another method's general loops.
 

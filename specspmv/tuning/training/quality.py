@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean, mean
 from typing import NamedTuple
 
 from specspmv.plan import Plan
 from specspmv.tuning.inputs import Estimates, guesses
-from specspmv.tuning.model import Model, uncorrected
+from specspmv.tuning.model import SHIPPED, Model, load, uncorrected
 from specspmv.tuning.search import HASTE, ranking
 from specspmv.tuning.training.fit import fit, rule_share
 from specspmv.tuning.training.older import calibrated, without_twins
@@ -19,6 +19,7 @@ from specspmv.tuning.training.replay import Replay
 FOLDS = 5
 CLOSE = 1 / 1.05
 USUAL_METHOD = "hybrid"  # the best single one, which a model has to beat
+NEW, SHIPPED_MODEL, USUAL = "predict", "the shipped model", f"always {USUAL_METHOD}"
 
 
 class Score(NamedTuple):
@@ -39,6 +40,7 @@ class Evaluation(NamedTuple):
     record: Record
     shares: dict[str, float]
     is_top_two: bool
+    expected: Estimates
 
 
 class Quality(NamedTuple):
@@ -58,59 +60,73 @@ class Quality(NamedTuple):
 
 
 def folds(records: Sequence[Record]) -> list[set[str]]:
-    """The families in groups of similar size; a single family cannot be held out."""
-    sizes = Counter(record.family for record in records)
-    groups: list[set[str]] = [set() for _ in range(min(FOLDS, len(sizes)))]
-    for family in sorted(sizes, key=lambda family: (-sizes[family], family)):
-        min(groups, key=lambda group: sum(sizes[member] for member in group)).add(family)
-    return groups if len(groups) > 1 else []
+    """The matrices' digests in groups of similar size: by whole families, if there are several."""
+    is_mixed = len({record.family for record in records}) > 1
+    kin: dict[str, list[str]] = defaultdict(list)
+    for record in records:
+        kin[record.family if is_mixed else record.digest].append(record.digest)
+    groups: list[list[str]] = [[] for _ in range(min(FOLDS, len(kin)))]
+    for name in sorted(kin, key=lambda name: (-len(kin[name]), name)):
+        min(groups, key=len).extend(kin[name])
+    return list(map(set, groups))
 
 
-def on_unseen_families(records: Sequence[Record]) -> list[Evaluation]:
-    records = calibrated(records)
-    return _cross_validate(folds(records), records, records)
+def on_unseen_matrices(own: Sequence[Record], shipped: Sequence[Record] = ()) -> list[Evaluation]:
+    """Each of one's own records, by a model that has seen all but those of its fold."""
+    own = calibrated(own)
+    return _cross_validate(folds(own), own, own, shipped)
 
 
-def on_unseen_processors(records: Sequence[Record]) -> dict[str, list[Evaluation]]:
-    """For each processor, by a model that has seen neither it nor the matrix's family."""
-    records, found = calibrated(records), {}
-    for machine in sorted({record.machine for record in records}):
-        own = [record for record in records if record.machine == machine]
-        others = [record for record in records if record.machine != machine]
-        if evaluations := _cross_validate(folds(records), others, own):
-            found[", ".join(dict.fromkeys(record.cpu for record in own))] = evaluations
+def on_unseen_processors(
+    own: Sequence[Record], shipped: Sequence[Record] = ()
+) -> dict[str, list[Evaluation]]:
+    """For each of several processors, by a model that has seen neither it nor the fold."""
+    own, found = calibrated(own), {}
+    machines = sorted({record.machine for record in own})
+    for machine in machines if len(machines) > 1 else ():
+        tests = [record for record in own if record.machine == machine]
+        others, base = ([r for r in some if r.machine != machine] for some in (own, shipped))
+        if evaluations := _cross_validate(folds(own), others, tests, base):
+            found[", ".join(dict.fromkeys(record.cpu for record in tests))] = evaluations
     return found
 
 
 def _cross_validate(
-    groups: Iterable[set[str]], training: Sequence[Record], tests: Sequence[Record]
+    groups: Iterable[set[str]],
+    training: Sequence[Record],
+    tests: Sequence[Record],
+    shipped: Sequence[Record],
 ) -> list[Evaluation]:
-    evaluations = []
-    for families in groups:
-        seen = [record for record in training if record.family not in families]
-        unseen = [record for record in tests if record.family in families]
-        if seen and unseen:
-            model = fit(seen)
-            evaluations += [_evaluate(model, record) for record in unseen]
+    """Without `shipped` records, those at hand are the shipped model's, and it is no rival."""
+    evaluations, rival = [], load(SHIPPED) if shipped else None
+    for digests in groups:
+        seen = [record for record in training if record.digest not in digests]
+        unseen = [record for record in tests if record.digest in digests]
+        if (seen or shipped) and unseen:
+            model = fit(seen, shipped)
+            evaluations += [_evaluate(model, rival, record) for record in unseen]
     return evaluations
 
 
-def _evaluate(model: Model, record: Record) -> Evaluation:
+def _evaluate(model: Model, rival: Model | None, record: Record) -> Evaluation:
     """Score each chooser on a record. Twins are not offered, though one may hold the best time."""
     estimates = without_twins(record).estimates
-    expected = model.predict(record.features, record.simd, estimates)
+    asked = record.features, record.simd, estimates
+    expected = model.predict(*asked)
     own = {plan: uncorrected(record.features, plan, e) for plan, e in estimates.items()}
     predicted = ranking(expected, haste=HASTE)[0]
     plans = {
-        "predict": predicted,
-        "measure, replayed": Replay(record, expected).run("measure"),
+        NEW: predicted,
+        SHIPPED_MODEL: rival and ranking(rival.predict(*asked), haste=HASTE)[0],
+        USUAL: _usual_guess(estimates),
+        "measure, replayed": Replay(record, expected, is_modelled=True).run("measure"),
         "estimates alone": ranking(own, haste=HASTE)[0],
-        f"always {USUAL_METHOD}": _usual_guess(estimates),
     }
     shares = {chooser: record.share(plan) for chooser, plan in plans.items() if plan}
     if share := rule_share(model.rule, record):
         shares["classic rule"] = share
-    return Evaluation(record, shares, predicted.method in list(record.best_by_method())[:2])
+    is_top_two = predicted.method in list(record.best_by_method())[:2]
+    return Evaluation(record, shares, is_top_two, expected)
 
 
 def _usual_guess(estimates: Estimates) -> Plan | None:

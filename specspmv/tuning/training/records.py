@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from specspmv.tuning.features import Features
 from specspmv.tuning.inputs import guesses
 
 FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parents[1] / "records.jsonl.gz"
 
 
 class Timed(NamedTuple):
@@ -111,6 +112,12 @@ def read(path: Path, warn: Callable[[str], None]) -> Iterator[Record]:
                 f"{path}, line {number}: the record has format version {version!r}, "
                 f"and this release reads {FORMAT_VERSION}: upgrade specspmv"
             )
+
+
+def shipped_beside(own: Sequence[Record], warn: Callable[[str], None]) -> list[Record]:
+    """The records of the shipped model, but for any that are among one's own."""
+    known = {(record.case, record.scipy_seconds) for record in own}
+    return [r for r in read(SHIPPED, warn) if (r.case, r.scipy_seconds) not in known]
 
 
 def _record(saved: dict[str, Any]) -> Record:

@@ -16,8 +16,10 @@ from specspmv.tuning.training.records import Record
 class Replay:
     """Stands in for a search's tunable and its runner, and offers only the recorded plans."""
 
-    def __init__(self, record: Record, expected: Mapping[Plan, Estimate]) -> None:
-        self.record, self.expected = record, expected
+    def __init__(
+        self, record: Record, expected: Mapping[Plan, Estimate], is_modelled: bool = False
+    ) -> None:
+        self.record, self.expected, self.is_modelled = record, expected, is_modelled
         self.trials: dict[Plan, Trial] = {}
 
     @property
