@@ -39,7 +39,7 @@ EFFORTS = {
     "exhaustive": Effort(most=math.inf, spread=math.inf, seconds=120, multiplies=20_000, passes=2),
 }
 # A limited search times only the plans that a trained model puts nearest its best.
-MODELLED_MOST, MODELLED_SPREAD = 3, 1.1
+MODELLED_MOST, MODELLED_SPREAD = 3, 1.05
 HASTE = 0.08  # so a build that takes twice as long must gain 6%
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
 FIRST_BATCH = 0.8  # the share of the budget that it may take
