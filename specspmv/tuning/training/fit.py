@@ -23,7 +23,7 @@ RATIO_TREES, BUILD_TREES, COARSE_TREES = (200, 6), (120, 5), (40, 4)
 TOTAL_RATE, MAX_RATE = 25, 0.2
 LEAF_SAMPLES = 16  # fewer timings than this teach nothing: of a leaf, or of a setting
 TREE_SAMPLES = 8000  # each tree sees only so many, which saves time and costs no accuracy
-OWN_WEIGHT = 4
+OWN_WEIGHT = 4  # on the errors of one's own timings, and again on their chance of being seen
 MAX_LOG_SLOWDOWN = 1.25  # log2 of a slowdown beyond which it does not matter how slow a plan is
 
 
@@ -36,7 +36,7 @@ def learnt_settings(records: Sequence[Record]) -> set[str]:
 def fit(own: Sequence[Record], shipped: Sequence[Record] = ()) -> Model:
     """One's `own` records count for more. The `shipped` ones keep a few from teaching too much."""
     records = [*own, *shipped]
-    rule, settings = fit_rule(records), learnt_settings(records)
+    rule, settings = fit_rule(own or shipped), learnt_settings(records)
     records, shares = _training_set(records, settings), [OWN_WEIGHT] * len(own) + [1] * len(shipped)
     described = [row for r in records for row in describe(r.features, r.estimates)]
     inputs = tuple(sorted({name for row in described for name in row} - {GATHER}))
@@ -49,7 +49,8 @@ def fit(own: Sequence[Record], shipped: Sequence[Record] = ()) -> Model:
     errors -= tabulate(described, [PACE])
     slowdowns = measured[:, 0] - np.repeat(np.minimum.reduceat(measured[:, 0], firsts), counts)
     # Mistakes matter most among the plans that come close to winning.
-    weights = (0.1 + 2 ** (-3 * slowdowns)) * np.repeat(shares, counts)
+    chances = np.repeat(shares, counts)
+    weights = (0.1 + 2 ** (-3 * slowdowns)) * chances
     is_present = np.repeat(list(map(has_present_builds, records)), counts)
     built = is_present if is_present.any() else ~is_present
     trusted = TRUST * np.minimum(samples[:, inputs.index("log_estimate_ratio")], MAX_LOG_SLOWDOWN)
@@ -66,7 +67,7 @@ def fit(own: Sequence[Record], shipped: Sequence[Record] = ()) -> Model:
         settings=tuple(sorted(settings)),
         inputs=inputs,
         favourite=_boost(samples[firsts], errors[firsts, 0], COARSE_TREES, np.array(shares, float)),
-        ratio=_boost(samples, goals, RATIO_TREES, weights, centred),
+        ratio=_boost(samples, goals, RATIO_TREES, weights, centred, chances),
         build=_boost(samples[built], errors[built, 1], BUILD_TREES),
         rule=rule,
     )
@@ -87,6 +88,7 @@ def _boost(
     size: tuple[int, int],
     weights: Array | None = None,
     relevant: Callable[[Array], Array] = lambda errors: errors,
+    chances: Array | float = 1,
 ) -> Trees:
     """Gradient boosting: fit each tree to the `relevant` part of the errors left so far.
 
@@ -100,7 +102,7 @@ def _boost(
     offset, rate = float(np.average(goals, weights=weights)), min(MAX_RATE, TOTAL_RATE / count)
     errors, trees = goals - offset, []
     for seed in range(count):
-        some = np.sort(rng.permutation(len(goals))[:TREE_SAMPLES])
+        some = np.sort(np.argsort(rng.random(len(goals)) / chances)[:TREE_SAMPLES])
         tree = ExtraTreeRegressor(
             max_depth=depth, min_samples_leaf=LEAF_SAMPLES, max_features=0.3, random_state=seed
         ).fit(np.asfortranarray(samples[some]), relevant(errors)[some], weights[some])
