@@ -46,9 +46,8 @@ FIRST_CACHE_BYTES = 40 << 10  # between the two usual sizes
 PAIRING_CYCLES = 500  # for each entry
 
 
-def _tiles(problem: Problem, threads: int) -> Tiles:
-    count = threads * max(1, round(problem.nnz / (threads * TILE_ENTRIES)))
-    return Tiles.even(problem.lengths + 1.5, count)
+def _tile_count(problem: Problem, threads: int) -> int:
+    return threads * max(1, round(problem.nnz / (threads * TILE_ENTRIES)))
 
 
 @fact
@@ -73,12 +72,13 @@ def _loads(problem: Problem) -> tuple[float, float]:
     few = None if by_column else palette(problem)
     if not (problem.nnz and (by_column or few)):
         return 1.0, 1.0
-    tiles = _tiles(problem, problem.threads)
-    shared, lengths = overlaps(problem, tiles.bounds, few and few.codes)
+    tiles, indptr = _tile_count(problem, problem.threads), problem.matrix.indptr
+    bounds = indptr.searchsorted(np.linspace(0, problem.nnz, tiles + 1, dtype=indptr.dtype))
+    shared, lengths = overlaps(problem, bounds, few and few.codes)
     shares = np.maximum(shared - UNSAVED, 0) / np.maximum(lengths, 1)[:, None]
     saved = sum(weight * shares[:, rank].mean() for rank, weight in SAVINGS.items())
     some = np.bincount(few.codes[:: problem.nnz // 1024 | 1]) if few else np.ones(1)
-    room = problem.cols * len(tiles) / problem.nnz  # as if the entries fell at random
+    room = problem.cols * tiles / problem.nnz  # as if the entries fell at random
     return float(1 - saved), float(-room * np.expm1(-some / some.sum() / room).sum())
 
 
@@ -110,7 +110,8 @@ class CommonSubexpressions(Method):
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         if problem.changing:
             raise NotApplicable('cse follows the values, which values="changing" forbids')
-        tiles, by_column = _tiles(problem, plan.threads), _has_one_term_for_a_column(problem)
+        tiles = Tiles.even(problem.lengths + 1.5, _tile_count(problem, plan.threads))
+        by_column = _has_one_term_for_a_column(problem)
         rows = paired(problem, tiles, by_column)
         products, lists = rows.products, term_lists(problem, tiles, rows)
         del rows  # before packing needs the room
