@@ -33,18 +33,12 @@ def overlaps(problem: Problem, bounds: Array, codes: Array | None) -> tuple[Arra
     rows = np.searchsorted(A.indptr[:-1], places, side="right") - 1
     lengths = np.minimum(problem.lengths[rows], STRETCH)
     starts = np.clip(places - STRETCH // 2, A.indptr[rows], A.indptr[rows + 1] - lengths)
-    slots, found = (
-        np.zeros((count, problem.cols), np.uint16),
-        np.empty((count, NEAREST + 1, SAMPLES), np.int8),
-    )
+    slots = np.zeros((count, problem.cols), np.uint16)
+    found = np.empty((count, NEAREST + 1, SAMPLES), np.int8)
     tables = np.zeros((count, SAMPLES * STRETCH + 1, SAMPLES), np.int8)
     samples = np.stack([starts, starts + lengths], axis=2).ravel()
-    given = (
-        A.indptr,
-        A.indices,
-        np.zeros(1, np.uint8) if codes is None else codes,
-        codes is not None,
-    )
+    coded = (np.zeros(1, np.uint8), False) if codes is None else (codes, True)
+    given = A.indptr, A.indices, *coded
     work = chunks(problem.context, count, problem.nnz)
     _compare(
         problem.context, work, *given, tops, bottoms, samples, slots, problem.cols, tables, found

@@ -94,9 +94,8 @@ class Attempt:
 
     def _is_direct_quick(self) -> bool:
         ledger, stage, at = self._ledger, self.stage, self._outlook
-        if not policy.is_quick_beside_a_try(
-            least := ledger.setups.factorings.least, stage, at.costs
-        ):
+        least = ledger.setups.factorings.least
+        if not policy.is_quick_beside_a_try(least, stage, at.costs):
             return False
         if policy.is_worth_guessing(stage, self.history, least, at):
             ledger.price_direct(exactly=False)
@@ -151,12 +150,8 @@ class Attempt:
 
     def _move_kernels(self) -> None:
         ledger, stage, done = self._ledger, self.stage, self.history[-1].iterations
-        A, journal, single, at = (
-            ledger.A,
-            ledger.journal,
-            ledger.setups.single,
-            ledger.outlook(stage),
-        )
+        A, journal, single = ledger.A, ledger.journal, ledger.setups.single
+        at = ledger.outlook(stage)
         products = policy.products_to_come(stage, self.history, at)
         mixes = stage == JACOBI_CG and at.costs.single is not None
         mixes = mixes and (bool(single.copy) or policy.repays_rounding(products, at.costs, done))

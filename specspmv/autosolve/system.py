@@ -93,10 +93,8 @@ class System:
         else:
             A, matrix, found = self._scaled(A, matrix, self.A.context)
             self.A.update(A, matrix)
-            stage, kind = (
-                staged.ledger.allowed[0] if is_trial else staged.stage,
-                staged.ledger.survey.kind,
-            )
+            stage = staged.ledger.allowed[0] if is_trial else staged.stage
+            kind = staged.ledger.survey.kind
             if not self.scaling.has_units_of(last):
                 self.staged, self._earlier = self._new_staged_solve(), None
             self._begin(found, stage, kind)
@@ -181,10 +179,8 @@ class System:
         return answer._replace(iterations=done + answer.iterations)
 
     def _earlier_like(self, b: Array) -> EarlierSolutions:
-        is_definite = (
-            self.staged.ledger.survey.kind == "definite" and self.staged.stage.method == "cg"
-        )
-        earlier = self._earlier
+        staged, earlier = self.staged, self._earlier
+        is_definite = staged.ledger.survey.kind == "definite" and staged.stage.method == "cg"
         if not earlier or (earlier.dtype, earlier.is_definite) != (b.dtype, is_definite):
             earlier = self._earlier = EarlierSolutions(b, self.A.context, is_definite)
         return earlier

@@ -140,9 +140,8 @@ def _by_length(
     left, full = np.ones(len(slices), np.bool_), slices.is_full
     enough = WORTHWHILE * (problem.nnz + problem.rows) / (problem.lanes * slices.height)
     if budget:
-        counts = np.bincount(
-            slices.steps[full & (slices.steps <= (SHORT_STEPS if short else budget))]
-        )
+        longest = SHORT_STEPS if short else budget
+        counts = np.bincount(slices.steps[full & (slices.steps <= longest)])
         for steps in map(int, np.argsort(-counts, kind="stable")):
             if counts[steps] * (steps + 1) > enough and steps * slices.height <= budget:
                 budget -= steps * slices.height

@@ -114,9 +114,8 @@ class Loads(NamedTuple):
 
     @classmethod
     def of(cls, arrays: SumArrays[Array]) -> Loads:
-        terms = np.diff(arrays.starts[arrays.slices]) * (
-            len(arrays.rows) // max(arrays.slices[-1], 1)
-        )
+        lanes = len(arrays.rows) // max(arrays.slices[-1], 1)
+        terms = np.diff(arrays.starts[arrays.slices]) * lanes
         return cls(int(arrays.products[-1]), int(terms[::2].sum()), int(terms[1::2].sum()))
 
 

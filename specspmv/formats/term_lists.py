@@ -41,10 +41,8 @@ class TermLists(NamedTuple):
 
 def term_lists(problem: Problem, tiles: Tiles, rows: PairedRows) -> TermLists:
     context, indptr = problem.context, problem.matrix.indptr
-    sizes, work = (
-        np.diff(indptr[tiles.bounds]),
-        chunks(context, len(tiles), problem.nnz, context.threads),
-    )
+    sizes = np.diff(indptr[tiles.bounds])
+    work = chunks(context, len(tiles), problem.nnz, context.threads)
     pieces = 2 * sizes // (LONGEST - 2) + 1
     starts, origins = offsets(np.diff(tiles.bounds) + rows.sums + pieces), offsets(sizes + pieces)
     counts = np.empty(len(tiles), np.int64)
@@ -96,11 +94,8 @@ def _list_terms(
                     left, right = halves[2 * item], halves[2 * item + 1]
                     size = sizes[left] + sizes[right]
                     is_kept = (uses[item] - 1) * (size - 1) > 1 + SUM_LOADS
-                    sizes[item], writer.stack[0], writer.stack[1] = (
-                        is_kept.select(1, size),
-                        left,
-                        right,
-                    )
+                    sizes[item] = is_kept.select(1, size)
+                    writer.stack[0], writer.stack[1] = left, right
                     wanted.set(is_kept.select(2, -1))
             with b.when(wanted >= 0):
                 name = writer.write(wanted.get(), is_row.select(item - known, -1))

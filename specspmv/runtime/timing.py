@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from statistics import median
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
@@ -147,12 +148,6 @@ def compare(calls: Mapping[Key, Call]) -> dict[Key, Result]:
         if before and all(slowdowns[old] < TIE * slowdowns[new] for old, new in pairs):
             break
     return {key: Result(min(times[key]), slowdowns[key]) for key in calls}
-
-
-def median(values: Iterable[float]) -> float:
-    """As that of `statistics`, which is slow to import."""
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def _ratio(times: list[float], others: list[float]) -> float:
