@@ -187,6 +187,8 @@ class MatrixKernels:
         if matrix.format == "coo" or matrix.dtype not in VALUE_TYPES:
             matrix = self._csr(transposed)
         tuner, note = replace(self._tuner, effort=EFFORTS[tier]), self._note(tier, transposed)
+        if tier is Tier.PREDICTED:  # whose price is that of a usual plan, and not of `cse`
+            tuner = replace(tuner, build_limit=self._price_list(None).work("predict"))
         tune, store = _tuning(matrix, self._context, tuner, csr), self._context.store
 
         def tune_and_note() -> Operator:

@@ -40,7 +40,7 @@ EFFORTS = {
 }
 # A limited search times only the plans that a trained model puts nearest its best.
 MODELLED_MOST, MODELLED_SPREAD = 3, 1.05
-HASTE = 0.08  # so a build that takes twice as long must gain 6%
+HASTE = 0.12  # so a build that takes twice as long must gain 8%
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
 FIRST_BATCH = 0.8  # the share of the budget that it may take
 LEAST_PACE = 0.25  # of a build over its estimate, since another plan may have loops to compile
