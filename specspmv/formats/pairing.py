@@ -15,7 +15,7 @@ Later rounds ask for fewer votes, and pair the new terms too.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,8 @@ from specspmv.analysis.values import same_bits
 from specspmv.formats.layout import Tiles, offsets
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
-from specspmv.ir.values import Value
+from specspmv.ir.values import Value, vector
+from specspmv.plan import NotApplicable
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.passes import chunks, parallel
 
@@ -37,8 +38,11 @@ ENTRIES_PER_PAIR = 4  # a tile makes at most this few pairs, which bounds the me
 VOTES = 256, 128, 64, 32, 16, 12, 8, 6, 4, 4, 3, 2, 2  # that a partner needs, round by round
 # A term is compared with about so many in all its rows together, and in each with at least and at
 # most these. A longer reach leaves a few percent fewer loads.
-COMPARISONS, REACH = 2048, (8, 40)
-STALE = 32  # the rows are listed anew once one of so many entries has gone
+COMPARISONS, LEAST_REACH, REACH = 2048, 8, 16
+REACH_BITS = 5  # of a listed place, that say how many terms follow it
+BATCH = 8  # partners for each turn of a loop over them
+AHEAD = 12  # places, whose work covers the wait for a row
+STALE = 8  # the rows are listed anew once one of so many entries has gone
 
 
 class Products(NamedTuple):
@@ -65,15 +69,17 @@ class PairedRows(NamedTuple):
 def paired(problem: Problem, tiles: Tiles, by_column: bool) -> PairedRows:
     """If `by_column`, all entries of a column give the same term, whatever their values."""
     A, context = problem.matrix, problem.context
-    work, terms = chunks(context, len(tiles), A.nnz, context.threads), np.empty(A.nnz, TERM)
+    if (sizes := np.diff(A.indptr[tiles.bounds])).max() > np.iinfo(TERM).max >> REACH_BITS:
+        raise NotApplicable("a row is too long for cse")
+    work = chunks(context, len(tiles), A.nnz, context.threads)
+    terms, places = np.empty(A.nnz + REACH, TERM), np.empty(A.nnz + AHEAD, TERM)
     products = _products(problem, A.indptr[tiles.bounds], work, by_column, terms)
-    starts = offsets(np.diff(A.indptr[tiles.bounds]) // ENTRIES_PER_PAIR)
+    starts = offsets(sizes // ENTRIES_PER_PAIR)
     pairs, sums = np.empty((starts[-1], 2), TERM), np.zeros(len(tiles), np.int64)
     found = PairedRows(products, terms, problem.lengths.astype(TERM), pairs, starts, sums)
     words = _Rounds.words(products.counts + np.diff(starts), np.diff(tiles.bounds)).max()
     scratch = np.empty((len(work) - 1, words), TERM)
-    lists = np.empty(A.nnz, TERM), np.empty(A.nnz, np.uint8)
-    arrays = tiles.bounds, A.indptr, *lists, products.counts, *found[1:]
+    arrays = tiles.bounds, A.indptr, places, products.counts, *found[1:]
     _pair(context, len(scratch), work, scratch, words, np.array(VOTES), *arrays)
     return found
 
@@ -153,21 +159,21 @@ def _pair(
 class _Rounds:
     """Emits the rounds on one tile.
 
-    `places` lists where each term stands in the rows, up to its place in `ends`, and `following`
-    has the number of terms after each place in its row. `tallies` and `votes` count up from
-    `stamp`, so they need no clearing between terms. A term's `hope` is its best tally so far.
+    `places` lists where each term stands in the rows, up to its place in `ends`, each with the
+    number of terms that follow it there. `tallies` and `votes` are zero between terms. A term's
+    `hope` is its best tally so far.
     """
 
     @staticmethod
     def words(terms: Any, rows: Any) -> Any:
-        return 7 * (terms + 2) + 2 * rows + RANKS + 1
+        return 7 * (terms + 2) + 2 * (REACH + 1) * (rows + 1) + RANKS + 1
 
     def __init__(self, b: Builder, index: Value, scratch: Pointer, *arrays: Pointer) -> None:
-        bounds, indptr, places, following, products, terms, lengths, pairs, starts = arrays
+        bounds, indptr, places, products, terms, lengths, pairs, starts = arrays
         self.b, top = b, bounds[index]
         self.rows, self.indptr, self.lengths = bounds[index + 1] - top, indptr + top, lengths + top
         self.base = base = indptr[top]
-        self.terms, self.places, self.following = terms + base, places + base, following + base
+        self.terms, self.places = terms + base, places + base
         self.first_sum = products[index] + 1
         self.count, self.pairs = b.variable(self.first_sum), pairs + 2 * starts[index]
         self.room = room = self.first_sum + starts[index + 1] - starts[index]
@@ -175,17 +181,19 @@ class _Rounds:
         self.counts, self.ends, self.ranked, self.tallies, self.votes, self.made = by_term[:6]
         self.hopes = by_term[6]
         self.voters, self.choices, self.ranks = (
-            self.hopes + room + 1 + i * self.rows for i in range(3)
+            self.hopes + room + 1 + i * (self.rows + 1) for i in range(3)
         )
-        self.size, self.gone, self.stamp = (b.variable(0) for _ in range(3))
+        self.partners = self.ranks + (RANKS + 1)
+        self.scores = self.partners + REACH * (self.rows + 1)
+        self.size, self.gone = b.variable(0), b.variable(0)
         with b.loop(0, self.first_sum) as term:
             self.hopes[term] = self.rows
 
     def close_gaps(self) -> None:
         """Drop what is gone from the rows, and count the rows that have each term."""
         b = self.b
-        for counter in self.size, self.gone, self.stamp:
-            counter.set(0)
+        self.size.set(0)
+        self.gone.set(0)
         with b.loop(0, self.count) as term:
             self.counts[term] = self.tallies[term] = self.votes[term] = self.made[term] = 0
         with self._each_row() as (row, start, stop):
@@ -223,15 +231,14 @@ class _Rounds:
             cursors[row] = start
             with b.loop(start, stop) as at:
                 self._append(self.terms[at], row)
-        with b.loop(0, self.count - 1) as rank, self._listed(term := self.ranked[rank]) as row:
-            self.terms[cursors[row]] = term
+        with b.loop(0, self.count - 1) as rank, self._listed(term := self.ranked[rank]) as at:
+            self.terms[cursors[row := self.places[at]]] = term
             cursors[row] += 1
 
     def list_places(self) -> None:
         self._start_lists()
         with self._each_row() as (_, start, stop), self.b.loop(start, stop) as at:
-            self._append(self.terms[at], at)
-            self.following[at] = (stop - at - 1).minimum(REACH[1])
+            self._append(self.terms[at], at << REACH_BITS | (stop - at - 1).minimum(REACH))
 
     def round(self, votes: Value) -> None:
         b = self.b
@@ -242,7 +249,6 @@ class _Rounds:
                 with b.when(most >= votes):
                     self._vote(voters)
                     self._join(term, voters, votes)
-                self.stamp += voters
 
     @contextmanager
     def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:
@@ -251,58 +257,81 @@ class _Rounds:
             yield row, start, start + self.lengths[row]
 
     def _start_lists(self) -> None:
+        """In the order in which a round reads them."""
         listed = self.b.variable(0)
-        with self.b.loop(1, self.count) as term:
-            self.ends[term] = listed
+        with self.b.loop(0, self.count - 1) as rank:
+            self.ends[term := self.ranked[rank]] = listed
             listed += self.counts[term]
 
     def _append(self, term: Value, item: Value) -> None:
         end = self.ends[term]
         self.places[end], self.ends[term] = item, end + 1
 
-    @contextmanager
-    def _listed(self, term: Value) -> Iterator[Value]:
-        with self.b.loop(self.ends[term] - self.counts[term], self.ends[term]) as at:
-            yield self.places[at]
+    def _listed(self, term: Value) -> AbstractContextManager[Value]:
+        return self.b.loop(self.ends[term] - self.counts[term], self.ends[term])
 
     def _list_voters(self, term: Value) -> Value:
-        """List the places where a term still stands before others, and where its reach ends."""
-        voters = self.b.variable(0)
-        reach = (self.b.integer(COMPARISONS) // self.counts[term]).maximum(REACH[0])
-        with self._listed(term) as place:
-            following = self.following[place]
-            self.voters[voters], self.choices[voters] = place, place + 1 + following.minimum(reach)
-            voters += ((self.terms[place] == term) & (following > 0)).to(np.int64)
+        """List the places where a term still stands before others, and those others end to end.
+
+        A voter's `partners` start at its place in `choices`.
+        """
+        b, voters, listed = self.b, self.b.variable(0), self.b.variable(0)
+        reach = (b.integer(COMPARISONS) // self.counts[term]).maximum(LEAST_REACH)
+        with self._listed(term) as at:
+            for offset in 0, REACH:
+                (self.terms + (self.places[at + AHEAD] >> REACH_BITS) + offset).prefetch(0, level=1)
+            place, following = self.places[at] >> REACH_BITS, self.places[at] & 2**REACH_BITS - 1
+            count = (self.terms[place] == term).select(following.minimum(reach), 0)
+            (self.partners + listed).store((self.terms + place + 1).load(REACH))
+            self.voters[voters], self.choices[voters] = place, listed
+            voters += (count > 0).to(np.int64)
+            listed += count
+        (self.partners + listed).store(b.constant(GONE, TERM, BATCH))
+        self.choices[voters] = listed
         return voters.get()
 
     def _tally(self, voters: Value) -> Value:
-        """Count each partner, and give the highest count."""
-        b, stamp = self.b, self.stamp.get()
-        most = b.variable(stamp)
-        with b.loop(0, voters) as voter, b.loop(self.voters[voter] + 1, self.choices[voter]) as at:
-            partner = self.terms[at]
-            self.tallies[partner] = tally = self.tallies[partner].maximum(stamp) + 1
-            most.set(most.maximum((partner != GONE).select(tally, 0)))
+        """Give each of the partners its count as a score, and return the highest.
+
+        One loop that did all this would wait for its own stores, and take twice as long.
+        """
+        b, listed, most = self.b, self.choices[voters], self.b.variable(0)
+        with b.loop(0, listed, BATCH) as at:
+            for partner in self._batch(at):
+                self.tallies[partner] += 1
         self.tallies[GONE] = 0
-        return most - stamp
+        with b.loop(0, listed, BATCH) as at:
+            (self.scores + at).store(
+                scores := vector([(self.tallies + p).load() for p in self._batch(at)])
+            )
+            most.set(most.maximum(_largest(scores)))
+        with b.loop(0, listed, BATCH) as at:
+            for partner in self._batch(at):
+                self.tallies[partner] = 0
+        return most.get()
+
+    def _batch(self, at: Value) -> list[Value]:
+        return [(self.partners + at)[i] for i in range(BATCH)]
 
     def _vote(self, voters: Value) -> None:
         """Among equal counts, all rows choose the nearest, and so the same one."""
         b = self.b
+        lanes = b.constant(0, TERM, REACH).like(range(REACH))
         with b.loop(0, voters) as voter:
-            best = b.variable(-1)
-            with b.loop(self.voters[voter] + 1, self.choices[voter]) as at:
-                best.set(best.maximum((self.tallies[self.terms[at]] + 1 << 32) + ~at))
-            self.choices[voter] = choice = ~best & (1 << 32) - 1
-            votes = self.votes + self.terms[choice]
-            votes[0] = votes[0].maximum(self.stamp) + 1
+            start = self.choices[voter]
+            is_own = lanes < (self.choices[voter + 1] - start).to(TERM)
+            scores = (self.scores + start).load(REACH) * REACH + (lanes ^ REACH - 1)
+            distance = ~_largest(is_own.select(scores, 0)) & REACH - 1
+            self.choices[voter] = self.voters[voter] + 1 + distance
+            self.partners[voter] = partner = self.partners[start + distance]
+            self.votes[partner] += 1
         self.votes[GONE] = 0
 
     def _join(self, term: Value, voters: Value, votes: Value) -> None:
         b, before, new = self.b, self.count.get(), self.count
         with b.loop(0, voters) as voter:
-            partner = self.terms[choice := self.choices[voter]]
-            with b.when(self.votes[partner] - self.stamp >= votes):
+            partner, choice = self.partners[voter], self.choices[voter]
+            with b.when(self.votes[partner] >= votes):
                 with b.when((self.made[partner] < before) & (new < self.room)):
                     pair = self.pairs + 2 * (new - self.first_sum)
                     pair[0], pair[1], self.made[partner] = term, partner, new
@@ -312,3 +341,11 @@ class _Rounds:
                 with b.when(self.made[partner] >= before):
                     self.terms[self.voters[voter]], self.terms[choice] = self.made[partner], GONE
                     self.gone += 1
+        with b.loop(0, voters) as voter:
+            self.votes[self.partners[voter]] = 0
+
+
+def _largest(numbers: Value) -> Value:
+    while half := numbers.lanes // 2:
+        numbers = numbers.shuffle(range(half)).maximum(numbers.shuffle(range(half, 2 * half)))
+    return numbers.to(np.int64)

@@ -43,7 +43,7 @@ BIAS = (0.25, 1.0), (0.7, 1.5)
 SUMS = 0.12  # for each term that is left
 LOAD_COSTS = 1.0, 1.35, 2.5  # from the first cache, the second and the third
 FIRST_CACHE_BYTES = 40 << 10  # between the two usual sizes
-PAIRING_CYCLES = 500  # for each entry
+PAIRING_CYCLES = 240  # for each entry
 
 
 def _tile_count(problem: Problem, threads: int) -> int:
