@@ -38,7 +38,7 @@ from specspmv.runtime.target import cache_bytes
 from specspmv.runtime.timing import Call
 from specspmv.solvers.driver import Column
 from specspmv.spmm.many_vectors import search
-from specspmv.tuning.general import SELL_FROM, suits_dia
+from specspmv.tuning.general import SELL_FROM, has_ragged_rows, suits_dia
 from specspmv.tuning.prices import Size
 from specspmv.tuning.tuner import Tuner
 
@@ -161,7 +161,8 @@ def packing(A: sp.csr_array, context: Context) -> SystemMatrix:
     return SystemMatrix(A, A, context)
 
 
-def after_packing(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
+def after_packing(is_ragged: bool, A: sp.csr_array, context: Context) -> tuple[Call, Call]:
+    require(has_ragged_rows(Problem(A, context)) == is_ragged)
     before = product((S := packing(A, context)).operator)
     S.pack()
     return before, product(S.operator)
@@ -348,7 +349,8 @@ SERIAL = {"superlu", "pyamg", "to csr", "replay"}
 PARALLEL = {"csr", "many vectors", *PRODUCTS, "chebyshev", "block cg with jacobi"}
 SHARES: dict[str, Case] = {
     "general": after_general,
-    "packing": after_packing,
+    "packing": partial(after_packing, False),
+    "packing of ragged rows": partial(after_packing, True),
     "predict": after_prediction,
     "measure": after_search,
     "many vectors": after_many,

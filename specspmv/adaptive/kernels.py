@@ -57,7 +57,14 @@ from specspmv.tuned.duplicates import in_double
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuned.orientation import AS_GIVEN
 from specspmv.tuned.transposes import Origin, TransposeCache
-from specspmv.tuning.general import SELL_FROM, has_long_rows, packed_plan, plain_plan
+from specspmv.tuning.calibration import ENTRY_CYCLES, rates
+from specspmv.tuning.general import (
+    SELL_FROM,
+    has_long_rows,
+    has_ragged_rows,
+    packed_plan,
+    plain_plan,
+)
 from specspmv.tuning.prices import CODE_TERMS, CodeLocator, Price, Prices, Size, note_code, share
 from specspmv.tuning.tuner import Tuner
 
@@ -79,6 +86,7 @@ class MatrixKernels:
         self._converted: dict[bool, Any] = {}
         self._operators: dict[bool, tuple[Tier, Operator]] = {}
         self._begun: set[tuple[Tier, Work]] = set()
+        self._ragged: dict[bool, bool] = {}
         self._lent: dict[bool, Operator] = {}
         self._prices: dict[tuple[Tier, Work], Price] = {}
 
@@ -112,6 +120,8 @@ class MatrixKernels:
     def gain(self, tier: Tier, work: Work) -> float:
         if tier is Tier.PREDICTED and work.vectors > 1:
             return 1 - share("many vectors")
+        if tier is Tier.PACKED and self._ragged.get(work.transposed):
+            return 1 - share("packing of ragged rows")
         below = share("packing") if tier is Tier.PREDICTED and self._can_pack else 1
         return 1 - share(SET_UPS[tier]) / below
 
@@ -131,6 +141,9 @@ class MatrixKernels:
                 seconds += prices.work("to csr")
             self._prices[tier, work] = Price(seconds, kept)
         return self._prices[tier, work]
+
+    def scipy_forecast(self) -> float:
+        return float(max(self.matrix.data.size, 1) * ENTRY_CYCLES * rates(self._context).cycle)
 
     def head_start(self, tier: Tier, work: Work) -> Callable[[], object] | None:
         """Compiling for many vectors, or a prediction. A search needs the cores to itself."""
@@ -187,8 +200,6 @@ class MatrixKernels:
         if matrix.format == "coo" or matrix.dtype not in VALUE_TYPES:
             matrix = self._csr(transposed)
         tuner, note = replace(self._tuner, effort=EFFORTS[tier]), self._note(tier, transposed)
-        if tier is Tier.PREDICTED:  # whose price is that of a usual plan, and not of `cse`
-            tuner = replace(tuner, build_limit=self._price_list(None).work("predict"))
         tune, store = _tuning(matrix, self._context, tuner, csr), self._context.store
 
         def tune_and_note() -> Operator:
@@ -241,7 +252,9 @@ class MatrixKernels:
         matrix = self._csr(work.transposed)
         if not has_kernels("csr", arrays_of(matrix), matrix.shape):
             return None
-        multiply = _multiply(_general_product(Problem(matrix, self._context), work), matrix, work)
+        problem = Problem(matrix, self._context)
+        multiply = _multiply(_general_product(problem, work), matrix, work)
+        self._ragged[work.transposed] = has_ragged_rows(problem)
         note_code(self._context, self._loop_variant(work), "general")
         return multiply
 

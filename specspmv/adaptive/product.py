@@ -25,6 +25,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.forks import watch_forks
 from specspmv.runtime.jit import compile_seconds
 from specspmv.tuning.payback import repays
+from specspmv.tuning.prices import Price
 
 T = TypeVar("T")
 K = TypeVar("K", bound=TierKernels)
@@ -39,6 +40,8 @@ GAP_SHARE, SHORTEST_GAP, LONGEST_GAP = 0.125, 2e-4, 5e-3
 # Each product waits for the GIL while a job runs beside it, so short ones would gain nothing.
 LONG_PRODUCT = 5e-4
 WIDE_BLOCK = 16  # vectors, beside which one more is worth its time to learn scipy's speed
+# Where scipy is slower than forecast, part of the cause is the machine, which slows builds too.
+SLOWNESS_POWER = 0.5
 RETRY = 8  # a dropped tier waits until the time so far has grown by this factor
 
 
@@ -235,6 +238,9 @@ class AdaptiveProduct(Generic[K]):
         if (limit := min(credit, max(past, future))) < LEAST_SAVING:
             return False
         price = self.kernels.price(tier, tier_set.work, limit)
+        if tier is not Tier.GENERAL and price.seconds <= limit:
+            slowness = max(tier_set.multiply_seconds / self.kernels.scipy_forecast(), 1)
+            price = Price(*(seconds * slowness**SLOWNESS_POWER for seconds in price))
         return price.seconds <= credit and repays(price, past=past, future=future)
 
     def _buy(self, tier_set: TierSet, tier: Tier, is_live: bool) -> None:

@@ -54,6 +54,9 @@ class TierKernels(Protocol):
     def price(self, tier: Tier, work: Work, limit: float) -> Price:
         """Of building it. One of over `limit` seconds may be too low."""
 
+    def scipy_forecast(self) -> float:
+        """The seconds of its product with one vector, at the rates that the prices assume."""
+
     def head_start(self, tier: Tier, work: Work) -> Callable[[], object] | None:
         """Work for another thread, after which `build` is quick. It reads no array of the matrix.
 

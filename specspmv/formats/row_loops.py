@@ -5,14 +5,18 @@ from __future__ import annotations
 from functools import reduce
 from typing import Generic, NamedTuple
 
+import numpy as np
+
 from specspmv.formats.arrays import T
 from specspmv.formats.kernel import KernelContext, Loop, ValueIndex
 from specspmv.frozen import frozen
-from specspmv.ir.algebra import Sum
+from specspmv.ir.algebra import Sum, choose
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Number, Value
 
 MAX_CHAINS = 4  # more independent sums than this hide no more latency
+BUFFERED = 1024  # products, which stay in the first cache
+WINDOW = 16  # of them, that a row adds up without a branch
 
 
 class CsrArrays(NamedTuple, Generic[T]):
@@ -58,6 +62,60 @@ class CsrLoop(Loop[CsrPointers]):
         with k.b.loop(rest, stop) as entry:
             total.add_product(*_operands(k, csr, entry, 1))
         return total
+
+
+@frozen
+class FlatLoop(Loop[CsrPointers]):
+    """CSR in two passes over each stretch of entries, so that a row's end is seldom a branch.
+
+    The first puts their products in a buffer, regardless of rows. In the second each row adds up
+    windows of that, with the lanes past its end masked. A row that overflows it is summed directly.
+    """
+
+    @property
+    def has_indices(self) -> bool:
+        return True
+
+    def emit(self, k: KernelContext, csr: CsrPointers) -> None:
+        b, indptr, row = k.b, csr.indptr, k.b.variable(k.first)
+        products = b.buffer(k.algebra.dtype, BUFFERED + WINDOW)
+        with b.repeat() as leave_if:
+            leave_if(row >= k.last)
+            with b.either(indptr[row + 1] - (first := indptr[row]) > BUFFERED) as (long, short):
+                with long:
+                    k.finish(row, CsrLoop(vectorised=True).row_sum(k, csr, row).value)
+                    row += 1
+                with short:
+                    count = (indptr[k.last] - first).minimum(BUFFERED)
+                    self._multiply(k, csr, first, count, products)
+                    with b.repeat() as is_past:
+                        is_past((stop := indptr[row + 1] - first) > count)
+                        k.finish(row, self._sum(k, products, indptr[row] - first, stop))
+                        row += 1
+                        is_past(row == k.last)
+
+    def _multiply(
+        self, k: KernelContext, csr: CsrPointers, first: Value, count: Value, products: Pointer
+    ) -> None:
+        rest = count & -k.lanes
+        for start, stop, lanes in ((0, rest, k.lanes), (rest, count, 1)):
+            with k.b.loop(start, stop, lanes) as i:
+                (products + i).store(k.algebra.multiply(*_operands(k, csr, first + i, lanes)))
+
+    def _sum(self, k: KernelContext, products: Pointer, start: Value, stop: Value) -> Number:
+        b, total, at = k.b, k.sum(k.lanes), k.b.variable(start)
+        with b.when(stop - at > WINDOW), b.repeat() as leave_if:
+            for offset in range(0, WINDOW, k.lanes):
+                total.add((products + at + offset).load(k.lanes))
+            at += WINDOW
+            leave_if(stop - at <= WINDOW)
+        index = np.int32 if k.algebra.dtype.char in "fF" else np.int64
+        left = (stop - at).to(index).splat(k.lanes)
+        for offset in range(0, WINDOW, k.lanes):
+            is_own = left > left.like(range(offset, offset + k.lanes))
+            added = k.algebra.add(total.value, (products + at + offset).load(k.lanes))
+            total.set(choose(is_own, added, total.value))
+        return k.reduce(total.value)
 
 
 def _operands(

@@ -5,7 +5,8 @@
             sum += values[entry] * x[columns[entry]]
 
 It wins when there are too few multiplies to repay any set-up. If nearly all rows are empty, it
-lists only the others (DCSR).
+lists only the others (DCSR). Short rows of uneven lengths would mispredict the end of each, so the
+`flat` loop makes the products first, and then adds up each row's under a mask.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from specspmv.formats import costs
 from specspmv.formats.csr import row_cycles, row_layout
 from specspmv.formats.dcsr import dcsr_layout
 from specspmv.formats.layout import Layout
-from specspmv.formats.row_loops import CsrLoop
+from specspmv.formats.row_loops import CsrLoop, FlatLoop
 from specspmv.ir.simd import WARP
 from specspmv.methods.method import GATHER, LOOP_SECONDS, STREAMING, Estimate, Method, Settings
 from specspmv.plan import Plan
@@ -26,7 +27,7 @@ from specspmv.plan import Plan
 
 class Csr(Method):
     name = "csr"
-    parameters = {"vectorised": (False, True), **GATHER, **STREAMING}
+    parameters = {"vectorised": (False, True), "flat": (False, True), **GATHER, **STREAMING}
 
     def candidates(self, problem: Problem) -> Iterator[Settings]:
         yield {"vectorised": problem.nnz > 2 * problem.lanes * problem.rows}
@@ -37,9 +38,11 @@ class Csr(Method):
 
     def pack(self, problem: Problem, plan: Plan) -> Layout:
         loop = CsrLoop(vectorised=plan["vectorised"])
-        if has_mostly_empty_rows(problem) and problem.lanes != WARP:  # a GPU has a thread a row
+        is_cpu, columns = problem.lanes != WARP, problem.matrix.indices  # a GPU has a thread a row
+        if is_cpu and has_mostly_empty_rows(problem):
             return dcsr_layout(problem, loop, plan.threads)
-        return row_layout(problem, loop, problem.matrix.indices, plan.threads)
+        is_flat = is_cpu and plan["flat"]
+        return row_layout(problem, FlatLoop() if is_flat else loop, columns, plan.threads)
 
 
 METHOD = Csr()

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from specspmv.analysis.problem import Problem
 from specspmv.formats import costs
 from specspmv.formats.layout import Layout
 from specspmv.plan import NotApplicable, Plan, Setting
+from specspmv.runtime.lazy import cached_property
 
 Parameters = Mapping[str, tuple[Setting, ...]]
 Settings = dict[str, Any]
@@ -68,13 +69,26 @@ class Parameterised:
 AnyMethod = TypeVar("AnyMethod", bound=Parameterised)
 
 
-class Registry(dict[str, AnyMethod]):
-    """The `METHOD` of each module in a package but `method`, by name."""
+class Registry(Mapping[str, AnyMethod]):
+    """The `METHOD` of each module in a package but `method`, by name. They load on first use."""
 
     def __init__(self, package: str) -> None:
-        for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-            if module.name != "method":
-                self[module.name] = importlib.import_module(f"{package}.{module.name}").METHOD
+        self._package = package
+
+    @cached_property
+    def _methods(self) -> dict[str, AnyMethod]:
+        modules = pkgutil.iter_modules(import_module(self._package).__path__)
+        names = [module.name for module in modules if module.name != "method"]
+        return {name: import_module(f"{self._package}.{name}").METHOD for name in names}
+
+    def __getitem__(self, name: str) -> AnyMethod:
+        return self._methods[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._methods)
+
+    def __len__(self) -> int:
+        return len(self._methods)
 
     def named(self, name: str) -> AnyMethod:
         if name not in self:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import is_symmetric
 from specspmv.formats import costs, shared_columns
 from specspmv.formats.csr import row_cycles
+from specspmv.formats.row_loops import WINDOW
 from specspmv.plan import Plan
 from specspmv.runtime.context import Context
 from specspmv.tuning.candidates import threads_for
@@ -20,13 +23,28 @@ BLOCK_PLAN = Plan(
     "hybrid", sweeps="none", long=0, unrolled=0, indices="narrow", values="plain", prefetch=32
 )
 DIA_FROM, DIA_COVERAGE = 300_000, 0.97
+# Rows are ragged if this share of them differ in length from the next, and if those are more than
+# a branch predictor learns by heart.
+RAGGED_SHARE, RAGGED_ROWS, SAMPLED_ROWS = 0.5, 10_000, 512
 
 
 def plain_plan(problem: Problem) -> Plan:
     """CSR as it is: nothing to analyse or pack, and the same kernel for every matrix."""
-    vectorised = has_long_rows(problem.nnz, problem.rows, problem.context)
-    seconds = row_cycles(problem, stride=1) * costs.SECONDS
-    return Plan("csr", threads_for(problem, seconds), vectorised=vectorised)
+    threads = threads_for(problem, row_cycles(problem, stride=1) * costs.SECONDS)
+    if has_ragged_rows(problem):
+        return Plan("csr", threads, flat=True)
+    return Plan(
+        "csr", threads, vectorised=has_long_rows(problem.nnz, problem.rows, problem.context)
+    )
+
+
+def has_ragged_rows(problem: Problem) -> bool:
+    """Whether they are short, and so uneven that a loop along each would mispredict its end."""
+    rows, indptr = problem.rows, problem.matrix.indptr
+    if rows < RAGGED_ROWS or not 2 * rows <= problem.nnz <= WINDOW * rows:
+        return False
+    first, second, third = (indptr[i : rows - 1 + i : rows // SAMPLED_ROWS | 1] for i in range(3))
+    return bool(np.mean(second - first != third - second) >= max(RAGGED_SHARE, RAGGED_ROWS / rows))
 
 
 def has_long_rows(nnz: int, rows: int, context: Context) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median
 from typing import Any, NamedTuple, Protocol
 
 from specspmv.methods.method import Estimate
@@ -42,6 +43,7 @@ EFFORTS = {
 MODELLED_MOST, MODELLED_SPREAD = 3, 1.05
 HASTE = 0.12  # so a build that takes twice as long must gain 8%
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
+OVERDUE = 2  # times the usual set-up, beyond which no gain makes up for a build in haste
 FIRST_BATCH = 0.8  # the share of the budget that it may take
 LEAST_PACE = 0.25  # of a build over its estimate, since another plan may have loops to compile
 PER_METHOD = 3  # plans in a limited first batch, so that it leaves room for another method
@@ -76,12 +78,15 @@ class Runner(Protocol):
 def ranking(expected: Expected, calls: float = math.inf, haste: float = 0) -> list[Plan]:
     """The plans by the time for one multiply, with its part of the build if `calls` are few.
 
-    A plan that takes longer to build must be faster by that factor to the power of `haste`.
+    A plan that takes longer to set up must be faster by that factor to the power of `haste`, and
+    with any haste those that are OVERDUE come last.
     """
+    setups = {plan: ANALYSIS_SECONDS + build for plan, (_, build) in expected.items()}
+    limit = OVERDUE * median(setups.values()) if haste and setups else math.inf
 
-    def cost(plan: Plan) -> float:
-        multiply, build = expected[plan]
-        return (multiply + build / max(calls, 1)) * (ANALYSIS_SECONDS + build) ** haste
+    def cost(plan: Plan) -> tuple[bool, float]:
+        (multiply, build), setup = expected[plan], setups[plan]
+        return setup > limit, (multiply + build / max(calls, 1)) * setup**haste
 
     return sorted(expected, key=cost)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Generic, NamedTuple
@@ -35,7 +35,6 @@ class Choice(NamedTuple, Generic[Built]):
 class Tuner:
     """What the user asked for, with the meanings of `specspmv.tune`'s arguments.
 
-    A prediction passes over plans that would take over `build_limit` seconds to build.
     The last three do not steer `choose`. They are kept for posing the problem again: for a
     transpose, or in the process that loads a pickle. `threads` is None if it was left to the
     environment.
@@ -45,7 +44,6 @@ class Tuner:
     method: str | Plan | None = None
     progress: bool | None = None
     calls: int | None = None
-    build_limit: float = field(default=math.inf, kw_only=True)
     model: Path | None = None
     threads: int | None = None
     default_cache: bool = False
@@ -103,7 +101,6 @@ class Tuner:
         """Trust the estimates, unless timing is allowed and likely to repay itself."""
         haste = HASTE if self.effort == "predict" and self.calls is None else 0
         plans = ranking(expected, math.inf if self.calls is None else self.calls, haste)
-        plans.sort(key=lambda plan: expected[plan].build > self.build_limit)
         if not plans:
             raise NotApplicable(f"{self.method or 'the search'} has no plan for this matrix")
         seconds, first_build = expected[plans[0]]

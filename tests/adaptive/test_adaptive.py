@@ -27,6 +27,8 @@ class Script:
     Those are for the tiers of a small matrix. A large one has `packing`: a time and a cost.
     """
 
+    slowness = 1
+
     def __init__(self, times, costs, packing=None):
         self.times = dict(zip(UNPACKED, times, strict=False))
         self.costs = dict(zip(UNPACKED, [0, *costs], strict=False))
@@ -55,6 +57,9 @@ class Script:
 
     def price(self, tier, work, limit):
         return Price(self.costs[tier])
+
+    def scipy_forecast(self):
+        return self.times[Tier.SCIPY] / self.slowness
 
     def head_start(self, tier, work):
         return None
@@ -302,3 +307,12 @@ def test_the_first_product_with_a_wide_block_need_not_run_on_scipy(vectors, tier
     script = usual(1e-3, general=0.001, speeds=(2,))
     script.product.multiply(block := np.ones((3, vectors)))
     assert script.product.tier(block) == tier
+
+
+def test_a_copy_waits_longer_where_scipy_is_slower_than_forecast():
+    def products_before_packing(slowness):
+        machine = Script([1e-3, 5e-4], [1e-3], packing=(3e-4, 0.05))
+        machine.slowness = slowness
+        return next(done for done in range(5000) if machine.run(1) is Tier.PACKED)
+
+    assert products_before_packing(4) / products_before_packing(1) == pytest.approx(2, rel=0.1)

@@ -47,7 +47,7 @@ WIDER = {
 # No GPU has a permute for windows, `op @ X` goes by columns, and the rest are for CPUs.
 ELSEWHERE = {
     ("access", "Window"),
-    *(("loop", name) for name in ("SpMM", "DcsrLoop", "Patterns", "Unfolded")),
+    *(("loop", name) for name in ("SpMM", "DcsrLoop", "FlatLoop", "Patterns", "Unfolded")),
     *(("loop", name) for name in ("CsbLoop", "PairLoop", "SharedSums")),
     *(("method", name) for name in REGISTRY.keys() - METHODS),
 }

@@ -9,8 +9,6 @@ import scipy.sparse as sp
 
 import specspmv
 from specspmv import Plan, gallery
-from specspmv.adaptive.kernels import MatrixKernels
-from specspmv.adaptive.tiers import Tier
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.scales import scales
 from specspmv.analysis.values import kind
@@ -18,12 +16,9 @@ from specspmv.formats import term_lists
 from specspmv.formats.shared_sums import Loads
 from specspmv.ir.semiring import NAMED
 from specspmv.methods import cse
-from specspmv.methods.method import Estimate
 from specspmv.runtime.context import Context
 from specspmv.spmm.shared_sums import shares_sums
 from specspmv.tuning import candidates
-from specspmv.tuning.products import TunableProduct
-from specspmv.tuning.tuner import Tuner
 
 
 def communities(rows=1500, seed=0):
@@ -180,11 +175,3 @@ def test_scales_are_not_used_where_they_would_lose_range_digits_or_exactness():
     integers = sp.csr_array(ONES * np.arange(1.0, 1501)[:, None] * np.arange(1.0, 1004))
     for A in wide, MATRICES["factored"].astype("float32"), integers:
         assert not kind(problem(A)).factors
-
-
-def test_an_accelerated_matrix_predicts_no_build_that_it_has_not_paid_for(monkeypatch):
-    expected = {Plan("cse"): Estimate(1e-6, 5.0), Plan("csr"): Estimate(1e-4, 1e-6)}
-    monkeypatch.setattr(TunableProduct, "candidates", lambda *_: expected)
-    assert specspmv.tune(ONES, effort="predict", cache=False).plan.method == "cse"
-    kernels = MatrixKernels(ONES, Context(), Tuner())
-    assert kernels.operator(False, Tier.PREDICTED).plan.method == "csr"

@@ -95,6 +95,12 @@ def test_few_calls_favour_a_cheap_build():
     ]
 
 
+def test_haste_passes_over_a_build_far_longer_than_the_usual_whatever_it_gains():
+    expected = {Plan(name): Estimate(1.0, 0.03) for name in ("one", "other")}
+    expected[Plan("slow")] = Estimate(0.01, 0.9)
+    assert ranking(expected, haste=HASTE)[-1] == ranking(expected)[0] == Plan("slow")
+
+
 def test_haste_takes_a_quick_build_among_near_equals_but_gives_away_no_large_gain():
     quick = {Plan("quick"): Estimate(1.0, 0.03)}
     for seconds, winner in (0.95, "quick"), (0.6, "slow"):

@@ -133,8 +133,9 @@ def _predictions(dtype: str) -> None:
 
 def _general_products(dtype: str) -> None:
     """What `accelerate` moves to before it tunes."""
-    for lengths, index in product([(3, 4), (40, 50)], [np.int32, np.int64]):
-        A = matrices.of_lengths(lengths).astype(dtype)
+    shapes = *map(matrices.of_lengths, [(3, 4), (40, 50)]), gallery.graph(20_000, 4)
+    for A, index in product(shapes, [np.int32, np.int64]):
+        A = A.astype(dtype)
         A.indices, A.indptr = A.indices.astype(index), A.indptr.astype(index)
         kernels = MatrixKernels(A, Context.of(THREADS), Tuner())
         blocks = [(count,) for count in (2, 3, 4, 8)] if index is np.int32 else []

@@ -18,7 +18,8 @@ from specspmv.tuning.training.records import Record
 from specspmv.tuning.trees import Trees
 
 # Counts and depths. The ratio and the build pick the winner, so the favourite's can be coarse.
-RATIO_TREES, BUILD_TREES, COARSE_TREES = (200, 6), (120, 5), (40, 4)
+# Five times the nodes choose no better, and every first prediction would wait for them.
+RATIO_TREES, BUILD_TREES, COARSE_TREES = (80, 5), (60, 4), (40, 4)
 # The learning rates of all the trees add up to the first, and none exceeds the second.
 TOTAL_RATE, MAX_RATE = 25, 0.2
 LEAF_SAMPLES = 16  # fewer timings than this teach nothing: of a leaf, or of a setting
