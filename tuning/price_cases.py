@@ -22,11 +22,14 @@ from specspmv.adaptive.kernels import MatrixKernels, tuned_operator
 from specspmv.adaptive.system_matrix import SystemMatrix
 from specspmv.adaptive.tiers import Tier, Work
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.symmetry import symmetry
 from specspmv.autosolve import mixed
-from specspmv.autosolve.factors import ExactFactors, Factorings, factor_size
+from specspmv.autosolve.diagnosis import residual_and_terms
+from specspmv.autosolve.factors import ExactFactors, Factorings, analysis_size, factor_size
 from specspmv.autosolve.iteration import Iteration
 from specspmv.autosolve.stages import BLOCK_COLUMNS, PRODUCTS, SET_UP
 from specspmv.autosolve.survey import survey
+from specspmv.direct.estimate import guessed_size
 from specspmv.direct.solver import DirectSolver
 from specspmv.operator.inside import tuned_of
 from specspmv.powers import passes
@@ -102,9 +105,20 @@ def preconditioner(name: str, A: sp.csr_array, context: Context) -> Callable[[],
         require(A.shape[0] == A.shape[1] and survey(Problem(A, context)).is_saddle)
         return partial(saddle, plain(A, context))
     S = system(A, context, None if name in ("ilu", "ssor", "amg") else "definite")
-    if name == "amg":
-        S.pack()
-    return partial(getattr(preconditioners, name), S.operator)
+
+    def make() -> Any:
+        if name == "amg":
+            S.pack()
+        return getattr(preconditioners, name)(S.operator)
+
+    return make
+
+
+def set_up(name: str, A: sp.csr_array, context: Context) -> Job:
+    """Up to the first iteration, since each new preconditioner takes a new program."""
+    make, S = preconditioner(name, A, context), SystemMatrix(A, A, context)
+    column = Column(ones(A), 0.0, 0.0)
+    return Job(lambda: Iteration(S, "cg", make()).run(column, None, 1))
 
 
 def iterating(runner: Iteration, columns: int = 1) -> Job:
@@ -239,7 +253,9 @@ def powers(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
 def analysis(A: sp.csr_array, context: Context) -> Job:
     require(A.shape[0] == A.shape[1])
     uncached = replace(context, store=None)
-    return Job(lambda: DirectSolver(uncached, A).analysed())
+    sides = 1 if any(symmetry(Problem(A, context))[:2]) else 2
+    size = analysis_size(context, A, sides * guessed_size(context, A)[1])
+    return Job(lambda: DirectSolver(uncached, A).analysed(), size)
 
 
 def analysed(
@@ -267,7 +283,8 @@ def replay(A: sp.csr_array, context: Context) -> Job:
 
 def with_factors(A: sp.csr_array, context: Context) -> Job:
     solver, size = analysed(A, context)
-    return Job(partial(ExactFactors(solver).solve, ones(A)), size)
+    S, factors, b = SystemMatrix(A, A, context), ExactFactors(solver), ones(A)
+    return Job(lambda: residual_and_terms(S, b, factors.substitute(b)), size)
 
 
 def incomplete(A: sp.csr_array, context: Context) -> tuple[Any, Size]:
@@ -334,7 +351,7 @@ SET_UPS: dict[str, Case] = {
     **{f"many vectors by {effort}": partial(many, effort) for effort in ("predict", "measure")},
     "triangle": lambda A, c: Job(triangle(A, c), Size.of(lower(A), c)),
     "blocking": lambda A, c: Job(powers(A, c)[1]),
-    **{M: lambda A, c, M=M: Job(preconditioner(M, A, c)) for M in SET_UP},
+    **{M: partial(set_up, M) for M in SET_UP},
     "single": lambda A, c: Job(single_precision(A, c)[1].make_copy),
     "block": first_block,
     "program": program,

@@ -9,6 +9,7 @@ ledger        which stages are open, what each has achieved, and the time spent
 stages        the pairs of a method and a preconditioner, and their costs
 policy        when to move, as pure functions
 survey        what is measured of the matrix before the first iteration
+probe         whether multigrid can hold the slow modes
 setups        each stage's preconditioner or factors, which may outlive an update
 iteration     a run of a Krylov method
 mixed         conjugate gradients in single precision

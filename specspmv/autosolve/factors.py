@@ -8,6 +8,7 @@ Refinement with that is iterated Tikhonov regularisation.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -39,6 +40,7 @@ SHIFTS = 1e-13, 1e-7
 # A singular matrix that is not Hermitian is usually a mistake, of which its user should hear soon.
 AUGMENTED_SECONDS = 30.0  # the most for the factors that might solve with it all the same
 NULL_STEPS = 6  # of inverse iteration, in search of a null vector
+LEVEL_PRODUCTS = 300  # for each entry, from which each doubling takes a level of dissection
 MEMORY = 0.5  # the share of the machine's that factors may take, unless the user asks for them
 
 
@@ -48,6 +50,12 @@ def factor_size(
     """A complex product is four real ones, of which the size of its numbers counts two."""
     flops = products * (2 if dtype.kind == "c" else 1)
     return Size(rows, entries, dtype.itemsize, context.threads, flops)
+
+
+def analysis_size(context: Context, matrix: sp.csr_array, products: float) -> Size:
+    """The more `products` the factors take, the more often the ordering goes over the entries."""
+    levels = math.log2(1 + products / (LEVEL_PRODUCTS * max(matrix.nnz, 1)))
+    return Size(matrix.shape[0], matrix.nnz, 8, context.threads, levels * matrix.nnz)
 
 
 class ExactFactors:
@@ -138,7 +146,7 @@ class Factorings:
         """Free the factors. Without a cache, their analysis goes too."""
         self._solver = self._factors = None
         if self._A.context.store is None and not self.costs.analysis:
-            self.costs = self.costs._replace(analysis=self._A.prices.work("analysis"))
+            self.costs = self.costs._replace(analysis=self._analysis_prices.work("analysis"))
 
     @cached_property
     def least(self) -> float:
@@ -187,23 +195,29 @@ class Factorings:
     def _single_dtype(self) -> np.dtype:
         return np.dtype("F" if self._dtype.kind == "c" else "f")
 
+    @property
+    def _analysis_prices(self) -> Prices:
+        size = analysis_size(context := self._A.context, self._matrix, self._products)
+        return Prices.sized(size, context, self._matrix.dtype.char)
+
     def _forget(self) -> None:
         self.costs = self.single = DirectCosts()
         self.is_priced = self.is_exact = self._is_outdated = self._is_sparse = False
         self._solver = self._factors = None
+        self._products = 0.0
         vars(self).pop("least", None)
 
     def _is_symmetric(self) -> bool:
         return any(symmetry(self._A.tuned.problem)[:2])
 
     def _price(self, entries: int, products: float) -> None:
-        dtypes = self._dtype, self._single_dtype
+        dtypes, self._products = (self._dtype, self._single_dtype), products
         self.costs, self.single = (self._costs(entries, products, dtype) for dtype in dtypes)
         self.is_priced = True
 
     def _costs(self, entries: int, products: float, dtype: np.dtype) -> DirectCosts:
         context = self._A.context
-        analysis = 0.0 if self.is_exact else self._A.prices.setup("analysis").seconds
+        analysis = 0.0 if self.is_exact else self._analysis_prices.setup("analysis").seconds
         if entries * dtype.itemsize > MEMORY * SYSTEM.memory_bytes():
             return DirectCosts(analysis)
         size = factor_size(context, self._matrix.shape[0], dtype, entries, products)

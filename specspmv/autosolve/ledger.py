@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from specspmv.adaptive.system_matrix import SystemMatrix
-from specspmv.autosolve import mixed, policy
+from specspmv.autosolve import mixed, policy, probe
 from specspmv.autosolve.direct import DirectSolve
 from specspmv.autosolve.iteration import RESTART
 from specspmv.autosolve.journal import Journal
 from specspmv.autosolve.policy import Outlook, Progress
 from specspmv.autosolve.setups import SetUps
 from specspmv.autosolve.stages import BLOCK_COLUMNS, DIRECT, Stage, StageCosts
-from specspmv.autosolve.survey import MatrixSurvey
+from specspmv.autosolve.survey import INDEFINITE_GAP, MatrixSurvey
 from specspmv.runtime.system import SYSTEM
 from specspmv.solvers.driver import Answer, Column
 
@@ -68,6 +68,7 @@ class Ledger:
         self._prices = self.A.prices
         self._excused: set[Stage] = set()  # never tried, or refused for want of memory
         self._unsuited: set[Stage] = set()
+        self._slow_share: float | None = None
 
     def begin_solve(self, column: Column, stage: Stage) -> None:
         self._failed, self.finding = set(self._unsuited), ""
@@ -87,9 +88,13 @@ class Ledger:
         if direct.factors == math.inf:  # and so they would be in single precision
             direct = setups.factorings.single
         has_waves = survey.is_indefinite and not survey.is_saddle
+        is_crowded = (self._slow_share or 0) > probe.CROWDED
+        has_null_vectors = survey.has_small_sums or survey.is_saddle or setups.has_modes
+        # Crowded modes reach far lower than the row sums suggest.
+        gap = INDEFINITE_GAP / self._prices.size.rows if is_crowded else math.inf
         return Outlook(
             StageCosts(self.A.prices, self.A.kernels, in_single, direct, setups.made),
-            survey.eigenvalue,
+            min(survey.eigenvalue, gap),
             self._further,
             setups.staleness(stage).digit_iterations,
             self.spent - self._spent_before - self._analysing,
@@ -98,7 +103,7 @@ class Ledger:
             self._renewals,
             len({other.preconditioner for other in self.allowed if other != DIRECT}) == 1,
             self._analysing,
-            has_waves or not (survey.has_small_sums or survey.is_saddle or setups.has_modes),
+            has_waves or is_crowded or not has_null_vectors,
             (self.journal.solves, self._spent_before),
         )
 
@@ -123,6 +128,17 @@ class Ledger:
                 self.finding = str(error)
             return str(error) or "there is not enough memory"
         return ""
+
+    def doubts_multigrid(self) -> bool:
+        """Whether a probe, which is made once and only where it may, finds that it will fail."""
+        survey = self.survey
+        if survey.kind != "definite" or survey.is_dominant or self._slow_share is not None:
+            return False
+        with self.journal.timing("a probe of the slow modes"):
+            self._slow_share = share = probe.slow_share(self.A, survey.reciprocals)
+        if share > probe.CROWDED:
+            self.journal.note(f"{share:.0%} of the modes are slow, which multigrid seldom suits")
+        return share > probe.CROWDED
 
     def price_direct(self, exactly: bool) -> None:
         factorings = self.setups.factorings

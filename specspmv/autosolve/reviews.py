@@ -90,7 +90,11 @@ class Attempt:
             return None
         if history[-1].iterations < policy.FIRST_FORECAST:
             return None
-        return self._offer(policy.review, others)
+        switch = self._offer(policy.review, others)
+        is_to_multigrid = switch and switch.stage and switch.stage.preconditioner == "amg"
+        if is_to_multigrid and ledger.doubts_multigrid():
+            return self._offer(policy.review, others)
+        return switch
 
     def _is_direct_quick(self) -> bool:
         ledger, stage, at = self._ledger, self.stage, self._outlook

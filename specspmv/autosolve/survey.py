@@ -21,6 +21,7 @@ MOST_ROWS, WAVES = 0.8, 1e-4
 # Over the rows, this stands in for the least eigenvalue of an indefinite matrix.
 INDEFINITE_GAP = 0.25
 SMALL_SUM = 0.1  # of the diagonal
+DOMINANT = 2.5  # times the diagonal, which a row of a diffusion problem stays below in its 1-norm
 
 
 class MatrixSurvey(NamedTuple):
@@ -30,7 +31,8 @@ class MatrixSurvey(NamedTuple):
     `eigenvalue` is a guess at the least of the Jacobi-scaled matrix. `reciprocals` are those of
     the diagonal, with the row's size in place of a zero. `largest` is the greatest 1-norm of a row,
     and the sizes of all rows and columns are within about the factor `spread`. If the usual
-    row `has_small_sums`, constants are nearly null vectors, as multigrid takes them to be.
+    row `has_small_sums`, constants are nearly null vectors, as multigrid takes them to be. If
+    it `is_dominant`, or nearly, the slow modes are smooth ones.
     """
 
     kind: str
@@ -41,6 +43,7 @@ class MatrixSurvey(NamedTuple):
     is_saddle: bool = False
     is_indefinite: bool = False
     has_small_sums: bool = True
+    is_dominant: bool = True
 
     @property
     def is_hermitian(self) -> bool:
@@ -61,14 +64,15 @@ def survey(problem: Problem) -> MatrixSurvey:
     with np.errstate(all="ignore"):  # a solve reports what is not finite
         reciprocals = np.reciprocal(diagonal, out=diagonal)
         sums *= reciprocals
-        sampled = sums[:: max(1, len(sums) // SAMPLED_ROWS)]
+        sampled = sums[some := slice(0, None, max(1, len(sums) // SAMPLED_ROWS))]
+        is_dominant = bool(np.mean(abs(sizes[some] * reciprocals[some]) < DOMINANT) > 0.5)
         has_waves = np.mean(sampled.real < -WAVES) > MOST_ROWS
         has_small_sums = bool(np.mean(abs(sampled) < SMALL_SUM) > 0.5)
         eigenvalue = _least_eigenvalue(np.abs(sums, out=sizes), reciprocals)
     is_indefinite = bool(has_waves or is_saddle)
     eigenvalue = min(eigenvalue, INDEFINITE_GAP / len(sums)) if is_indefinite else eigenvalue
     spread = largest / least if least else math.inf
-    traits = is_saddle, is_indefinite, has_small_sums
+    traits = is_saddle, is_indefinite, has_small_sums, is_dominant
     return MatrixSurvey(kind, eigenvalue, reciprocals, largest, spread, *traits)
 
 
