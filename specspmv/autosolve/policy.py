@@ -53,8 +53,8 @@ DIVERGED_DIGITS = 6.0  # lost since the stage's best
 
 # Whatever its forecast, a stage is left once it has taken so many times what another would in all.
 REGRET = 2.0
-DOUBT = 1.5  # on the time of a preconditioner that has not been tried, which may not suit at all
-GRAVE_DOUBT = 6.0  # the same where the slow modes are not smooth, as of waves and edge elements
+# On the time of a preconditioner that has not been tried, where the slow modes are not smooth.
+DOUBT = 6.0
 # An analysis that the guess advises against is still made once it has been spent so many times,
 # with twice its time still to come, or if factors so many times cheaper than guessed would repay
 # it twice.
@@ -63,6 +63,7 @@ BEFORE_ANALYSIS, LOWEST_GUESS = 4.0, 3.0
 # About the iterations that factors in single precision take as a preconditioner, and the least
 # that those of an earlier matrix do.
 SINGLE_ITERATIONS, STALE_ITERATIONS = 10, 4
+SINGLE_DOUBT = 1.5  # on the time of those in single precision, which may not serve at all
 # A direct solve is taken on the survey's word alone if it costs at most so many times a first try.
 BLIND = 6.0
 TRIAL_SHARE = 0.05  # of a sequence's time, that may go to trying to do without factors
@@ -142,7 +143,7 @@ def quicker(
             _seconds_of(other, left, digits, at) + at.further * whole,
             costs.setup(other),
         )
-        doubt = GRAVE_DOUBT if _doubt(other, at) == GRAVE_DOUBT else 1
+        doubt = DOUBT if at.has_rough_modes and other != DIRECT and other not in at.paces else 1
         future = 0 if at.is_named else staying - (1 - 1 / MARGIN) * each * left - doubt * coming
         past = each * done / REGRET - doubt * whole
         past += at.spent / REGRET - at.analysing if other == DIRECT else 0
@@ -150,10 +151,10 @@ def quicker(
         if other == DIRECT and each * (done + left) > REGRET * whole:
             past = max(past, at.past[1] - at.past[0] * whole)
         if repays(price, past=past / doubt, future=future / doubt):
-            offers[other] = price.seconds - price.kept + coming
+            offers[other] = doubt * (price.seconds - price.kept + coming)
     if not offers:
         return None
-    best = min(offers, key=lambda other: offers[other] * _doubt(other, at))
+    best = min(offers, key=offers.__getitem__)
     solves = f", with {at.further:.0f} more to solve" if at.further >= 1 else ""
     outlook = f"about {left:.0f} iterations remained{solves}"
     return Switch(best, f"{outlook}: {staying:.2g} s against {offers[best]:.2g} s")
@@ -297,7 +298,7 @@ def iterations_before_factoring(costs: DirectCosts, iteration: float, wasted: fl
 def prefers_single(double: DirectCosts, single: DirectCosts, solves: float) -> bool:
     """Whether factors in single precision, with their iterations, are quicker for these solves."""
     iterating = SINGLE_ITERATIONS * single.solve * solves
-    return DOUBT * single.factors + iterating < double.factors + double.solve * solves
+    return SINGLE_DOUBT * single.factors + iterating < double.factors + double.solve * solves
 
 
 def is_trial_due(seconds: float, costs: StageCosts) -> bool:
@@ -325,12 +326,6 @@ def _is_rival(stage: Stage, other: Stage, at: Outlook) -> bool:
     methods = (stage.method, "gmres") if stage.method == "minres" else (stage.method,)
     is_stronger = STRENGTH[other.preconditioner] > STRENGTH[stage.preconditioner]
     return other.method in methods and is_stronger
-
-
-def _doubt(stage: Stage, at: Outlook) -> float:
-    if stage == DIRECT or stage in at.paces:
-        return 1.0
-    return GRAVE_DOUBT if at.has_rough_modes else DOUBT
 
 
 def _seconds_of(stage: Stage, jacobi: float, digits: float, at: Outlook) -> float:

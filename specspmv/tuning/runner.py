@@ -27,6 +27,7 @@ FEWER_THREADS_MARGIN = 1.12
 # A hypervisor moves its cores near and far, most readily while they idle. So fewer threads must
 # also win so many times more, each after a pause.
 REMATCHES, PAUSE_SECONDS = 3, 0.005
+UPSET = 1.1  # a beaten plan whose best time is so much below the leader's may have lost by bad luck
 
 
 class Candidate(NamedTuple, Generic[Built]):
@@ -54,7 +55,7 @@ class TimingRunner(Generic[Built]):
         self.leader: Plan | None = None
         self._held: Built | None = None  # the leader's build, unless it has been freed
         self.refusal = "no plan applies to this matrix"
-        self._tried: set[object] = set()
+        self._tried: dict[object, Plan] = {}  # each plan, by itself and by its likeness
         self._baseline = tunable.baseline()
         self.baseline_seconds = timing.turn(self._baseline) if self._baseline else None
 
@@ -90,11 +91,24 @@ class TimingRunner(Generic[Built]):
             self._race(batch, rewrites_x)
             del batch
 
+    def readmit(self) -> Plan | None:
+        """The plan that is likeliest to have lost by bad luck, if any. It may challenge again."""
+        if (best := self.best) is None:
+            return None
+        rivals = (
+            trial for trial in self.trials.values() if trial.plan.threads == best.plan.threads
+        )
+        rival = min(rivals, key=lambda trial: trial.seconds)
+        if UPSET * rival.seconds >= best.seconds:
+            return None
+        self._tried = {key: plan for key, plan in self._tried.items() if plan != rival.plan}
+        return rival.plan
+
     def _enter(self, plan: Plan) -> Candidate[Built] | None:
         """Build and check a plan. None if it does not apply, or equals one that has been timed."""
         if plan in self._tried:
             return None
-        self._tried.add(plan)
+        self._tried[plan] = plan
         self.announce(plan)
         if self.leader and self.tunable.shares_build(self.leader, plan):
             self._restore(self.leader)
@@ -110,7 +124,7 @@ class TimingRunner(Generic[Built]):
             return None
         if (like := self.tunable.likeness(built)) in self._tried:
             return None
-        self._tried.add(like)
+        self._tried[like] = plan
         self.tunable.check(built)
         self.trials[plan] = Trial(plan, math.inf, perf_counter() - start)
         return Candidate(plan, built)

@@ -74,6 +74,9 @@ class Runner(Protocol):
     def challenge(self, plans: Iterable[Plan], rewrites_x: bool = False) -> None:
         """Time the plans beside the best so far. Each is built before the next is drawn."""
 
+    def readmit(self) -> Plan | None:
+        """A beaten plan whose best time belies its loss, and that may challenge again."""
+
 
 def ranking(expected: Expected, calls: float = math.inf, haste: float = 0) -> list[Plan]:
     """The plans by the time for one multiply, with its part of the build if `calls` are few.
@@ -117,6 +120,9 @@ def search(expected: Expected, space: Space, effort: Effort, runner: Runner, bud
         for change, slowdown in sorted(outlook, key=lambda pair: pair[1]):
             if slowdown <= effort.spread and runner.best:
                 attempt([runner.best.plan.replace(**change)])
+    for _ in range(effort.passes + 1):
+        if rival := runner.readmit():
+            attempt([rival])
 
 
 def _first_batch(

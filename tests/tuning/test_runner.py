@@ -30,6 +30,22 @@ def test_fewer_threads_must_win_every_rematch(monkeypatch, wins, threads):
     assert runner.best.plan.threads == threads
 
 
+@pytest.mark.parametrize(("best_seconds", "is_readmitted"), [(0.95e-6, False), (0.8e-6, True)])
+def test_a_plan_that_lost_despite_a_better_time_can_win_again(
+    monkeypatch, best_seconds, is_readmitted
+):
+    runner = TimingRunner(TunableProduct(Problem(gallery.mesh(400), Context())), perf_counter())
+    unlucky, other = (methods.named(name).complete(Plan(name)) for name in ("csr", "unroll"))
+    results = {unlucky: timing.Result(best_seconds, 2), other: timing.Result(1e-6, 1)}
+    monkeypatch.setattr(runner, "_contend", lambda calls: {p: results[p] for p in calls})
+    runner.challenge([unlucky, other])
+    assert runner.best.plan == other
+    assert runner.readmit() == (unlucky if is_readmitted else None)
+    results[unlucky] = timing.Result(best_seconds, 0.5)
+    runner.challenge([unlucky])
+    assert runner.best.plan == (unlucky if is_readmitted else other)
+
+
 @pytest.mark.skipif(not target.current().simd.has_gather, reason="needs a gather instruction")
 @pytest.mark.parametrize(
     ("matrix", "trials"), [(scipy.sparse.eye_array(512, format="csr"), 1), (gallery.mesh(400), 2)]

@@ -35,6 +35,9 @@ class Replay:
             if plan in self.record.plans:
                 self.trials[plan] = Trial(plan, *self.record.plans[plan].measured)
 
+    def readmit(self) -> None:
+        return None
+
     def variations(self, plan: Plan) -> list[dict[str, Any]]:
         return [
             {name: setting for name, setting in other.parameters.items() if setting != plan[name]}
