@@ -125,6 +125,10 @@ class Builder:
             result = code.call_address(function.ref, returns, operands)
         return Pointer(code, result) if returns is ADDRESS else Value(code, returns, result)
 
+    def fence(self) -> None:
+        """All stores so far, nontemporal ones too, are seen before any later one."""
+        self.code.do("fence seq_cst")
+
     def pointer_to(self, function: Builder | None) -> Pointer:
         """The address of another function, or the null pointer."""
         return Pointer(self.code, "null" if function is None else function.code.ref)

@@ -15,6 +15,8 @@ from specspmv.ir.module import Function
 from specspmv.ir.types import ADDRESS, BIT, I32, I64, VOID, Type, scalar_type, vector_type
 from specspmv.ir.values import Complex, Index, Number, Value, call, constant, vector
 
+NONTEMPORAL_BYTES = 16  # to which numpy aligns its arrays
+
 
 class Pointer:
     """The address of elements of one dtype."""
@@ -92,13 +94,20 @@ class Pointer:
 
     def store(self, value: Number) -> None:
         """Write a number, or a vector to consecutive elements."""
-        if isinstance(value, Complex):
-            lanes = value.lanes
-            picks = [lane + part * lanes for lane in range(lanes) for part in (0, 1)]
-            value = value.real.shuffle(picks, value.imag) if lanes > 1 else vector(value.parts)
-        value = value.to(self.dtype)
+        value = self._interleaved(value)
         stored = f"{value.type.text} {value.ref}"
         self.code.do(f"store {stored}, ptr {self.ref}, align {self._alignment}")
+
+    def store_nontemporal(self, value: Number) -> None:
+        """Write past the caches, without first reading the lines. Other threads need a `fence`.
+
+        The address and the size must be multiples of NONTEMPORAL_BYTES.
+        """
+        value, width = self._interleaved(value), NONTEMPORAL_BYTES // self._alignment
+        for lane in range(0, value.lanes, width):
+            piece, place = value.shuffle(range(lane, lane + width)), self + lane // self.parts
+            stored = f"{piece.type.text} {piece.ref}, ptr {place.ref}, align {NONTEMPORAL_BYTES}"
+            self.code.do(f"store {stored}, !nontemporal !{{i32 1}}")
 
     def prefetch(self, bytes_ahead: int, level: int = 2) -> None:
         """Ask for a cache line. This is a hint, which never faults.
@@ -130,6 +139,13 @@ class Pointer:
     @property
     def _alignment(self) -> int:
         return self.dtype.itemsize // self.parts
+
+    def _interleaved(self, value: Number) -> Value:
+        if isinstance(value, Complex):
+            lanes = value.lanes
+            picks = [lane + part * lanes for lane in range(lanes) for part in (0, 1)]
+            value = value.real.shuffle(picks, value.imag) if lanes > 1 else vector(value.parts)
+        return value.to(self.dtype)
 
     def _at(self, index: Index | str) -> Pointer:
         return self.field(index) if isinstance(index, str) else self + index

@@ -15,7 +15,7 @@ from specspmv.formats.source import selected
 from specspmv.frozen import frozen
 from specspmv.ir.algebra import Sum
 from specspmv.ir.builder import Builder
-from specspmv.ir.memory import Pointer
+from specspmv.ir.memory import NONTEMPORAL_BYTES, Pointer
 from specspmv.ir.values import Index, Number, Value, concatenate, number
 from specspmv.methods.method import Settings
 from specspmv.plan import Plan
@@ -46,11 +46,13 @@ class GroupLoop(RowsLoop[GroupArrays[Pointer]]):
     """`height` rows at once, so that each one's multiply-adds run while the others' wait.
 
     Where X is narrow, `across` rows share a register. If `carried`, the rows are only pieces of
-    the matrix's, and each adds to its row's sum in scratch.
+    the matrix's, and each adds to its row's sum in scratch. If `nontemporal`, a Y that is only
+    written, and is aligned, goes past the caches.
     """
 
     across: int
     carried: bool
+    nontemporal: bool = False
 
     def emit(self, k: KernelContext, groups: GroupArrays[Pointer]) -> None:
         count, height = self.X.count, self.height
@@ -70,6 +72,8 @@ class GroupLoop(RowsLoop[GroupArrays[Pointer]]):
                     with k.b.when(stop != groups.starts[group + 1]):
                         self._longer_rows(k, groups, group, stop, sums, first, lanes)
                 self._finish(k, [rows[i] * count + first for i in range(height)], sums)
+        if self.nontemporal:
+            k.b.fence()
 
     def _common_steps(
         self,
@@ -130,6 +134,12 @@ class GroupLoop(RowsLoop[GroupArrays[Pointer]]):
             elif i and k.kernel.epilogue in ("update", "accumulate"):
                 with k.b.when(places[i] != places[i - 1]):
                     k.finish(places[i], sums[i].value)
+            elif self.nontemporal and k.kernel.epilogue == "store":
+                with k.b.either(k.y.address % NONTEMPORAL_BYTES == 0) as (aligned, unaligned):
+                    with aligned:
+                        (k.y + places[i]).store_nontemporal(sums[i].value)
+                    with unaligned:
+                        k.finish(places[i], sums[i].value)
             else:
                 k.finish(places[i], sums[i].value)
 
@@ -201,7 +211,8 @@ def group_part(
     )
     tile = np.searchsorted(tiles.bounds, rows[::height], side="right") - 1
     bounds = np.searchsorted(tile, range(len(tiles) + 1))
-    loop = GroupLoop(X, height, plan["across"], carried)
+    nontemporal = plan.parameters.get("nontemporal") and problem.row_bytes % NONTEMPORAL_BYTES == 0
+    loop = GroupLoop(X, height, plan["across"], carried, bool(nontemporal))
     return Part("groups of rows", loop, arrays, (Stream(order),), bounds, tiles.totals(cycles))
 
 

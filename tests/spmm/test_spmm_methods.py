@@ -124,6 +124,23 @@ def test_what_each_method_offers_gives_the_numbers_of_plain_csr(name, semiring, 
         assert_same_as_csr(problem, plan(name, **settings), "accumulate")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "count"), [("float64", 70), ("float32", 12), ("complex64", 6), ("float64", 9)]
+)
+def test_nontemporal_stores_fill_a_y_of_any_alignment(dtype, count):
+    A = awkward.matrix("empty_rows", "special", dtype)
+    problem = SpMMProblem.of(Problem(A, Context(cases.TARGETS["host"], 2)), count, A.dtype)
+    run = TunableSpMM(problem).build(plan("groups", height=1, window=1, nontemporal=True), None).run
+    X, expected = block(A.shape[1], count, dtype), block(A.shape[0], count, dtype, seed=1)
+    assert cpu.executable(many_vectors(problem, count), A.dtype, "store", Columns(count))(
+        X, expected
+    )
+    for offset in 0, 1:
+        Y = np.full(expected.size + offset, 7, dtype)[offset:].reshape(expected.shape)
+        assert run(X, Y)
+        assert_array_equal(Y, expected)
+
+
 def test_only_its_own_file_names_a_method():
     for path in Path(specspmv.spmm.__file__).parent.rglob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))

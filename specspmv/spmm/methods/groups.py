@@ -17,7 +17,7 @@ import numpy as np
 from specspmv.formats.layout import Layout, Tiles
 from specspmv.methods.method import Settings
 from specspmv.plan import Plan
-from specspmv.runtime.target import LINE_BYTES
+from specspmv.runtime.target import LINE_BYTES, cache_bytes
 from specspmv.spmm.methods.method import SHARED, SpMMMethod
 from specspmv.spmm.problem import SpMMProblem
 from specspmv.spmm.row_groups import (
@@ -31,14 +31,24 @@ from specspmv.spmm.row_groups import (
 
 # A wider window evens out the lengths in a group; a narrower one keeps X and Y in a nearer cache.
 NARROW_WINDOW_BYTES, WIDE_WINDOW = 8 << 10, 2048
+SHORT_ROW = 8  # entries, below which writing Y is much of the traffic
 
 
 class GroupsOfRows(SpMMMethod):
     name, rank = "groups", 0
-    parameters = {"height": (4, 2, 1), "across": (1, 2, 4), "window": (2048, 32, 1), **SHARED}
+    parameters = {
+        "height": (4, 2, 1),
+        "across": (1, 2, 4),
+        "window": (2048, 32, 1),
+        "nontemporal": (False, True),
+        **SHARED,
+    }
 
     def candidates(self, problem: SpMMProblem) -> Iterator[tuple[Settings, float]]:
-        """Rows sorted in a narrow window and in a wide one, and not sorted."""
+        """Rows sorted in a narrow window and in a wide one, and not sorted.
+
+        Only in that order are the lines of Y written whole, as nontemporal stores need.
+        """
         settings = group_settings(problem) | {"fetch": "y" if problem.exceeds_l2 else "nothing"}
         cycles = problem.entry_cycles / (1.5 if rows_in_register(problem, 4) > 1 else 1)
         narrow = 1 << max(5, (NARROW_WINDOW_BYTES // problem.row_bytes).bit_length() - 1)
@@ -46,6 +56,9 @@ class GroupsOfRows(SpMMMethod):
             yield settings | {"window": window}, cycles
         alone = {"height": 1, "across": 1} if problem.row_bytes > LINE_BYTES else {}
         yield settings | alone | {"window": 1}, cycles
+        if alone and (problem.rows + problem.cols) * problem.row_bytes > cache_bytes(3) // 2:
+            short = problem.nnz < SHORT_ROW * problem.rows
+            yield settings | alone | {"window": 1, "nontemporal": True}, cycles * (1 - 0.1 * short)
 
     def variations(self, problem: SpMMProblem, plan: Plan) -> Iterator[Settings]:
         return group_variations(problem, plan)
