@@ -11,10 +11,9 @@ import xxhash
 
 from specspmv.interop.addresses import owner_of
 from specspmv.runtime.arrays import Array, address, aligned_slice
-from specspmv.runtime.heap import map_small_pages
+from specspmv.runtime.heap import ON_SMALL_PAGES, map_small_pages
 
-LARGE_BYTES = 1 << 20  # a smaller array is worth neither a call to the system nor an open file
-HUGE_BYTES = 32 << 20  # from which products need huge pages, and the heap has no such block free
+LARGE_BYTES = ON_SMALL_PAGES.start  # a smaller array is not worth an open file either
 
 
 class _CopyOnWrite(mmap.mmap):
@@ -34,7 +33,7 @@ def in_memory(array: Array) -> Array:
     """A copy, returned as a view: that cannot be resized, and so never moves under a kernel."""
     if array.nbytes < LARGE_BYTES:
         return array.copy().view()
-    if array.nbytes < HUGE_BYTES:
+    if array.nbytes in ON_SMALL_PAGES:
         map_small_pages(copied := np.empty(array.shape, array.dtype).view())
     else:
         copied = aligned_slice(array.size, array.dtype).reshape(array.shape)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from specspmv.runtime import heap
 from specspmv.runtime.target import LINE_BYTES
 
 Array = NDArray[Any]
@@ -47,6 +48,8 @@ def aligned_empty(count: int, dtype: DTypeLike) -> Array:
 
 def aligned_copy(array: Array, dtype: DTypeLike) -> Array:
     copy = aligned_empty(len(array), dtype)
+    if copy.nbytes in heap.ON_SMALL_PAGES:
+        heap.map_small_pages(copy)
     copy[:] = array
     return copy
 

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from specspmv.runtime.system import SYSTEM
 
+# The bytes of a copy that is worth a call to the system, and whose products need no huge pages.
+ON_SMALL_PAGES = range(1 << 20, 32 << 20)
+
 trim = SYSTEM.trim_heap
 
 
