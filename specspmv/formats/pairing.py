@@ -72,7 +72,7 @@ def paired(problem: Problem, tiles: Tiles, by_column: bool) -> PairedRows:
     if (sizes := np.diff(A.indptr[tiles.bounds])).max() > np.iinfo(TERM).max >> REACH_BITS:
         raise NotApplicable("a row is too long for cse")
     work = chunks(context, len(tiles), A.nnz, context.threads)
-    terms, places = np.empty(A.nnz + REACH, TERM), np.empty(A.nnz + AHEAD, TERM)
+    terms, places = np.empty(A.nnz + REACH, TERM), np.empty(A.nnz + AHEAD, TERM)  # read ahead
     products = _products(problem, A.indptr[tiles.bounds], work, by_column, terms)
     starts = offsets(sizes // ENTRIES_PER_PAIR)
     pairs, sums = np.empty((starts[-1], 2), TERM), np.zeros(len(tiles), np.int64)

@@ -33,9 +33,8 @@ def plain_plan(problem: Problem) -> Plan:
     threads = threads_for(problem, row_cycles(problem, stride=1) * costs.SECONDS)
     if has_ragged_rows(problem):
         return Plan("csr", threads, flat=True)
-    return Plan(
-        "csr", threads, vectorised=has_long_rows(problem.nnz, problem.rows, problem.context)
-    )
+    vectorised = has_long_rows(problem.nnz, problem.rows, problem.context)
+    return Plan("csr", threads, vectorised=vectorised)
 
 
 def has_ragged_rows(problem: Problem) -> bool:

@@ -95,9 +95,7 @@ class TimingRunner(Generic[Built]):
         """The plan that is likeliest to have lost by bad luck, if any. It may challenge again."""
         if (best := self.best) is None:
             return None
-        rivals = (
-            trial for trial in self.trials.values() if trial.plan.threads == best.plan.threads
-        )
+        rivals = (t for plan, t in self.trials.items() if plan.threads == best.plan.threads)
         rival = min(rivals, key=lambda trial: trial.seconds)
         if UPSET * rival.seconds >= best.seconds:
             return None
