@@ -183,7 +183,9 @@ class Factorings:
     def __iter__(self) -> Iterator[Callable[[], ExactFactors]]:
         yield self._exact
         if symmetry(self._A.tuned.problem).is_hermitian:
-            yield from (partial(self._shifted, self._matrix, shift) for shift in SHIFTS)
+            # A replaced pivot is only one more shift, and other pivots may take minutes to find.
+            yield from (partial(self._shifted, self._matrix, shift, False) for shift in SHIFTS)
+            yield partial(self._shifted, self._matrix, SHIFTS[-1])
         else:
             yield self._augmented
 
@@ -250,13 +252,15 @@ class Factorings:
         hermitian = sp.block_array([[None, A], [A.T.conj(), None]], format="csr")
         return self._shifted(hermitian, SHIFTS[-1] * np.repeat([1, -1], A.shape[0]))
 
-    def _shifted(self, hermitian: sp.csr_array, shares: Array | float) -> ExactFactors:
+    def _shifted(
+        self, hermitian: sp.csr_array, shares: Array | float, is_strict: bool = True
+    ) -> ExactFactors:
         """Equal shifts would cancel exactly between rows that are alike."""
         rows, A = hermitian.shape[0], self._matrix
         shifts = shares * _sizes(hermitian) * np.random.default_rng(0).uniform(1, 2, rows)
         shifts *= -1 if hermitian.diagonal().real.sum() < 0 else 1
         shifted = canonical(hermitian + sp.diags_array(shifts), self._dtype)
-        solver = DirectSolver(self._A.context, shifted)
+        solver = DirectSolver(self._A.context, shifted, is_strict)
         if hermitian is not A:
             symbolic, _ = solver.analysed()
             seconds = self._costs(symbolic.entries, symbolic.products, self._dtype).factors

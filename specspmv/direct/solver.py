@@ -57,10 +57,12 @@ class DirectSolver:
     """For a square, finite matrix in canonical form, which nobody will change.
 
     `steps` of refinement follow a solve with factors whose pivots were small. `seconds` says where
-    the time went. Threads may solve at once.
+    the time went. Threads may solve at once. Unless it `is_strict`, its first factors serve however
+    inaccurate they are, for a caller that checks the residual.
     """
 
-    def __init__(self, context: Context, matrix: sp.csr_array) -> None:
+    def __init__(self, context: Context, matrix: sp.csr_array, is_strict: bool = True) -> None:
+        self._is_strict = is_strict
         self.context, self.matrix, self.steps, self.was_cached = context, matrix, 0, False
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self.counts: Counter[str] = Counter()
@@ -106,7 +108,7 @@ class DirectSolver:
         """As `Factors.solve`, with a backward error that has been checked."""
         with self._timing("solves"):
             found = refined(self.factors, self._oriented(self.matrix, transposed), b, transposed)
-        if not found.is_accurate:
+        if self._is_strict and not found.is_accurate:
             return self._solve_anew(b, transposed)
         self.counts["refinements"] += found.steps
         return found.x
@@ -169,7 +171,8 @@ class DirectSolver:
         for make, scales, *_ in begun or self._attempts(matrix):
             with self._timing("analysis"):
                 factors = make()
-            if self._is_accurate(factors, matrix, scales) and solves(factors):
+            is_accurate = self._is_accurate(factors, matrix, scales)
+            if (is_accurate and solves(factors)) or not self._is_strict:
                 return factors
             del factors  # before the next are made
             self.counts["refused"] += 1
