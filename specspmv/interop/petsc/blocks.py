@@ -75,7 +75,7 @@ class LocalBlocks:
         if len(ghosts) == 0:
             return cls(diagonal, None, slice(0), ghosts, rows.pattern())
         boundary = _boundary(np.flatnonzero(np.diff(outside_indptr)))
-        indptr = np.append(outside_indptr[:-1][boundary], len(outside))
+        indptr = np.append(outside_indptr[:-1][boundary], np.int64(len(outside)))
         block = sp.csr_array(
             (rows.data[outside], columns, indptr), shape=(len(indptr) - 1, len(ghosts))
         )
