@@ -40,7 +40,7 @@ EFFORTS = {
     "exhaustive": Effort(most=math.inf, spread=math.inf, seconds=120, multiplies=20_000, passes=2),
 }
 # A limited search times only the plans that a trained model puts nearest its best.
-MODELLED_MOST, MODELLED_SPREAD = 3, 1.05
+MODELLED_MOST, MODELLED_SPREAD = 3, 1.03
 HASTE = 0.12  # so a build that takes twice as long must gain 8%
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
 OVERDUE = 2.5  # times the usual set-up, beyond which no gain makes up for a build in haste

@@ -210,7 +210,8 @@ def test_a_sequence_of_direct_solves_goes_back_to_iterating(monkeypatch):
 def test_a_singular_graph_is_solved_on_shifted_factors_of_our_own(monkeypatch):
     links = gallery.graph(1500, 2)
     A = sp.csr_array((links + links.T).astype(bool), dtype=float)
-    monkeypatch.setattr(direct_solver, "meets_every_row", lambda *_: False)  # as on large graphs
+    tested = direct_solver.DirectSolver._is_accurate  # which never holds on a large graph
+    monkeypatch.setattr(direct_solver.DirectSolver, "_is_accurate", lambda *a: tested(*a) & False)
     monkeypatch.setattr(direct_solver.HandedOver, "compute", lambda *_: pytest.fail("SuperLU"))
     solver = Solver(A, method="direct")
     b = A @ np.random.default_rng(0).standard_normal(1500)
