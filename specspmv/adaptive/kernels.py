@@ -61,7 +61,6 @@ from specspmv.tuning.calibration import ENTRY_CYCLES, rates
 from specspmv.tuning.general import (
     SELL_FROM,
     has_long_rows,
-    has_ragged_rows,
     packed_plan,
     plain_plan,
 )
@@ -252,9 +251,10 @@ class MatrixKernels:
         matrix = self._csr(work.transposed)
         if not has_kernels("csr", arrays_of(matrix), matrix.shape):
             return None
-        problem = Problem(matrix, self._context)
-        multiply = _multiply(_general_product(problem, work), matrix, work)
-        self._ragged[work.transposed] = has_ragged_rows(problem)
+        product = _general_product(Problem(matrix, self._context), work)
+        multiply = _multiply(product, matrix, work)
+        if work.vectors == 1:
+            self._ragged[work.transposed] = product.plan.parameters.get("flat", False)
         note_code(self._context, self._loop_variant(work), "general")
         return multiply
 

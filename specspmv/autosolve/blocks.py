@@ -98,7 +98,7 @@ def _iterated(
         return block
 
     guesses = None if X0 is None else scaled(X0)
-    X, iterations, info, _ = runner.run_block(scaled(B), guesses, maxiter)
+    X, iterations, info, *_ = runner.run_block(scaled(B), guesses, maxiter)
     note_code(staged.A.context, staged.A.matrix.dtype.char, "block")
     if info == NOT_FINITE:
         return B[:, :0], iterations

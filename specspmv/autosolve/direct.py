@@ -127,9 +127,9 @@ class DirectSolve:
         (b, rtol, atol, _), size = column, norm(column.b, check_finite=False)
         if self._way or self._has_missed or size <= (goal := max(atol, rtol * size)):
             return None
-        residual, _ = residual_and_terms(self.A, b, x := self.factors.substitute(b))
-        self._has_missed = not (left := norm(residual, check_finite=False)) <= goal
-        return None if self._has_missed else Answer(x, 1, 0, left / size)
+        by_row = residual_and_terms(self.A, b, x := self.factors.substitute(b))
+        self._has_missed = not (left := norm(by_row[0], check_finite=False)) <= goal
+        return None if self._has_missed else Answer(x, 1, 0, left / size, by_row)
 
     def _refined(self, column: Column, x0: Array | None, maxiter: int) -> Answer:
         """The factors that reach the goal are kept."""

@@ -19,6 +19,7 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.jit import compile_seconds
 
 COMPILING = "compiling"
+WORTH_CACHING = 0.005  # seconds of solving, below which a choice is not written down
 _NUMBER = re.compile(r"\d[\d,.e+-]*")
 
 
@@ -97,13 +98,19 @@ class CachedChoice:
                 known = {Stage(*other): float(pace) for other, pace in paces}
                 if all(number >= 0 for number in (float(solves), *known.values())):
                     self.stage, self.solves, self.paces = stage, solves, known
-        self._written = self.stage, 0
+        self._written = self.stage, 0, 0.0
 
-    def remember(self, stage: Stage, solves: int, paces: Mapping[Stage, float]) -> None:
-        """Only when the stage is new or the solves have doubled, to spare the disk."""
-        if self._store and (stage != self._written[0] or solves >= 2 * self._written[1]):
+    def remember(
+        self, stage: Stage, solves: int, paces: Mapping[Stage, float], seconds: float
+    ) -> None:
+        """Only if the stage is new, or the solves have doubled in a time that is worth a write."""
+        if self._store is None:
+            return
+        last_stage, last_solves, last_seconds = self._written
+        has_grown = solves >= 2 * last_solves and seconds > last_seconds + WORTH_CACHING
+        if stage != last_stage or has_grown:
             self._store.drop("solver", self._key)  # to replace a file, ext4 waits for the disk
             self._store.put(
                 "solver", self._key, json.dumps([stage, solves, [*paces.items()]]).encode()
             )
-            self._written, self.paces = (stage, solves), dict(paces)
+            self._written, self.paces = (stage, solves, seconds), dict(paces)

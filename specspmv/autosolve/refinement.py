@@ -60,7 +60,7 @@ class Refinement:
         staged, x, iterations = self._staged, answer.x, answer.iterations
         if not self._scaling.is_applied and not answer.info and self._is_evident(answer.residual):
             return answer
-        misfit, info = self._misfit(x), answer.info
+        misfit, info = self._misfit(x, answer.by_row), answer.info
         is_polished = bool(info)  # whether a solve has taken the residual down to its rounding
         for count in range(1, CORRECTIONS + 1):
             if (info and not staged.is_at_rounding) or not np.isfinite(misfit.excess):
@@ -93,12 +93,13 @@ class Refinement:
             for weights in self._weights()
         )
 
-    def _misfit(self, x: Array) -> Misfit:
+    def _misfit(self, x: Array, by_row: tuple[Array, Array] | None = None) -> Misfit:
         (b, _, atol, _), scaling, A = self._column, self._scaling, self._staged.A
-        residual, terms = residual_and_terms(A, b, x)
+        residual, terms = by_row or residual_and_terms(A, b, x)
         left = np.where(abs(residual) <= NOISE * np.finfo(b.dtype).eps * terms, 0, residual)
         plain = _norm(self._to_user * residual)
-        if atol and plain <= atol:
+        # A residual that is small in each row is small under any weights.
+        if (atol and plain <= atol) or (abs(left) <= self._rtol * abs(b)).all():
             return Misfit(residual, left, 0.0, plain / self._b_norm)
         misses = [_norm(w * left) / _norm(w * b) / EVEN for w in self._weights()]
         if scaling.doubt > EXTREME and x.any():

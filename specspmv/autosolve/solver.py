@@ -203,7 +203,7 @@ class Solver:
         with self._lock, self._journal.timing("updates"):
             if is_alike := has_pattern(A, last := self._matrix) and A.dtype == last.dtype:
                 check_product(A)
-                data = new_values(self._system.A.context, A, last, PLUS_TIMES)
+                data = new_values(self._system.A.context, A.data, last, PLUS_TIMES)
                 matrix, unrounded = inputs.finite(with_data(last, data), "Solver"), None
             else:
                 A, matrix, unrounded = _taken(A, self._options.rtol, self._shape)

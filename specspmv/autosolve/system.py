@@ -14,7 +14,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.autosolve import blocks, stages
 from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.guesses import EarlierSolutions
-from specspmv.autosolve.journal import CachedChoice, Journal
+from specspmv.autosolve.journal import WORTH_CACHING, CachedChoice, Journal
 from specspmv.autosolve.ledger import Workload
 from specspmv.autosolve.refinement import Refinement
 from specspmv.autosolve.scaling import UNSCALED, is_in_range, scaling_for
@@ -29,8 +29,6 @@ from specspmv.runtime.context import Context
 from specspmv.solvers import arguments
 from specspmv.solvers.driver import Answer, Column
 from specspmv.solvers.restarts import NOT_FINITE
-
-WORTH_CACHING = 0.005  # seconds of iterating, below which a choice is not written down
 
 
 class Options(NamedTuple):
@@ -175,8 +173,8 @@ class System:
         if answer.info == 0 and (ledger := staged.ledger).spent > WORTH_CACHING:
             paces = ledger.paces if self._is_cached_matrix else self._cached.paces
             best = ledger.best_start(staged.stage, journal.solves)
-            self._cached.remember(best, journal.solves, paces)
-        return answer._replace(iterations=done + answer.iterations)
+            self._cached.remember(best, journal.solves, paces, ledger.spent)
+        return answer._replace(iterations=done + answer.iterations, by_row=None)
 
     def _earlier_like(self, b: Array) -> EarlierSolutions:
         staged, earlier = self.staged, self._earlier

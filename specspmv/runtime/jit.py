@@ -30,7 +30,13 @@ REMEMBERED = 512
 
 _loaded: weakref.WeakValueDictionary[tuple[Routine, Target], Code] = weakref.WeakValueDictionary()
 _recent: OrderedDict[Code, None] = OrderedDict()
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    compile_seconds = 0.0
+
+
+_thread = _Thread()
 
 
 @atexit.register
@@ -115,11 +121,11 @@ def stored(key: str, store: Store | None) -> bytes | None:
 
 def compile_seconds() -> float:
     """The time that this thread has spent compiling."""
-    return float(getattr(_thread, "seconds", 0))
+    return _thread.compile_seconds
 
 
 def add_compile_seconds(seconds: float) -> None:
-    _thread.seconds = compile_seconds() + seconds
+    _thread.compile_seconds += seconds
 
 
 def _load(routine: Routine, target: Target, store: Store | None) -> Code:

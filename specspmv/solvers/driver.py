@@ -65,12 +65,16 @@ class Column(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """`info` is as for the solvers, and `residual` is the true relative one."""
+    """`info` is as for the solvers, and `residual` is the true relative one.
+
+    `by_row` has `b - A x` and `|A| |x| + |b|`, if the method has them to hand.
+    """
 
     x: Array
     iterations: int
     info: int
     residual: float
+    by_row: tuple[Array, Array] | None = None
 
 
 class Form(NamedTuple):

@@ -58,7 +58,7 @@ def solve(
         A = tuned_of(A)
     driver = Driver(listing, A, M, (lambda: clock.kernels()[0]) if clock else None, shift, steps)
     try:
-        x, _, info, _ = driver.run(column, x0, min(maxiter, NO_LIMIT))
+        x, _, info, *_ = driver.run(column, x0, min(maxiter, NO_LIMIT))
     finally:
         driver.trim()
     return x, maxiter if info == NO_LIMIT else info

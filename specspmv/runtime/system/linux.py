@@ -56,9 +56,7 @@ class Linux(Posix):
         return int(size[0].rstrip("K")) << 10 if size else None
 
     def memory_bytes(self) -> int:
-        groups, names = _groups(self.root, "memory"), ("memory.max", "memory.limit_in_bytes")
-        limits = (word for group in groups for name in names for word in _words(group / name))
-        return min([super().memory_bytes(), *map(int, filter(str.isdecimal, limits))])
+        return min([super().memory_bytes(), *_memory_limits(self.root)])
 
     def memory_nodes(self) -> Mapping[int, int]:
         return _nodes(self.root)
@@ -118,6 +116,13 @@ def _groups(root: str, controller: str) -> Iterator[Path]:
             top = Path(root, "sys/fs/cgroup", controllers and controller)
             group = PurePosixPath(name.lstrip("/"))
             yield from (top / above for above in (group, *group.parents))
+
+
+@functools.cache
+def _memory_limits(root: str) -> list[int]:
+    groups, names = _groups(root, "memory"), ("memory.max", "memory.limit_in_bytes")
+    limits = (word for group in groups for name in names for word in _words(group / name))
+    return [int(limit) for limit in limits if limit.isdecimal()]
 
 
 @functools.cache
