@@ -61,7 +61,7 @@ def solved_in_block(
     runner, activity = staged.setups[staged.stage], f"{staged.stage}, on blocks of columns"
     with staged.journal.timing(activity):
         if isinstance(runner, DirectSolve):
-            X, iterations = runner.factors.solve(B.astype(dtype)), 1
+            X, iterations = runner.factors.substitute(B[:, :count].astype(dtype, copy=False)), 1
             X[~np.isfinite(X)] = 0
         else:
             given = B[:, :count], None if X0 is None else X0[:, :count]

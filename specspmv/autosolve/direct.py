@@ -172,8 +172,10 @@ def _refined(
     """`x0` is used if it beats zero."""
     b, size = column.b, norm(column.b)
     goal, x, r, residual = max(column.atol, column.rtol * size), np.zeros_like(b), b, size
-    if x0 is not None and (left := norm(rest := b - A.operator @ x0, check_finite=False)) < size:
-        x, r, residual = x0.copy(), rest, left
+    if x0 is not None:
+        rest, _ = residual_and_terms(A, b, x0)
+        if (left := norm(rest, check_finite=False)) < size:
+            x, r, residual = x0.copy(), rest, left
     if residual <= goal or maxiter <= 0:
         return Answer(x, 0, int(residual > goal), residual / size)
     for iterations in range(1, min(maxiter, REFINEMENTS) + 1):

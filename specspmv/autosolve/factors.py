@@ -24,8 +24,7 @@ from specspmv.autosolve.stages import DirectCosts
 from specspmv.direct.estimate import guessed_size
 from specspmv.direct.solver import DirectSolver
 from specspmv.matrix.canonical import canonical
-from specspmv.operator.operands import flat
-from specspmv.preconditioners.complete import Factorization, SavedArguments
+from specspmv.preconditioners.complete import Factorization, SavedArguments, padded
 from specspmv.preconditioners.inputs import is_like
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
@@ -73,10 +72,12 @@ class ExactFactors:
         return np.full_like(b, np.nan)
 
     def substitute(self, b: Array) -> Array:
-        """For one vector, without the check of its backward error."""
-        column = flat(b, np.promote_types(b.dtype, self.inverse.dtype))[:, None]
+        """Without the check of the backward error, for one vector or one block of them."""
+        columns = b.reshape(len(b), -1)
+        block = padded(columns, np.promote_types(b.dtype, self.inverse.dtype))
         with np.errstate(all="ignore"):
-            return self._solver.factors.solve(column, False)[:, 0].astype(b.dtype, copy=False)
+            x = self._solver.factors.solve(block, False)[:, : columns.shape[1]]
+            return x.reshape(b.shape).astype(b.dtype, copy=False)
 
     def is_out_of_range(self, r: Array) -> bool:
         """Whether they show that A cannot remove a residual."""
@@ -95,6 +96,8 @@ class ShiftedFactors(ExactFactors):
 
     def solve(self, b: Array) -> Array:
         return self._solve_whole(b)[-len(b) :]
+
+    substitute = solve
 
     def is_out_of_range(self, r: Array) -> bool:
         """Whether inverse iteration takes it to a vector that Aᴴ takes to rounding."""

@@ -211,7 +211,7 @@ class Ledger:
     def block_columns(self, stage: Stage, iterations: float, waiting: int) -> int:
         """How many of the columns to take at once, if one alone takes so many iterations."""
         if isinstance(runner := self.setups[stage], DirectSolve):
-            return waiting if runner.is_exact else 0
+            return min(waiting, BLOCK_COLUMNS) if runner.is_exact else 0
         columns = iterations, self.workload.independence, waiting, runner.has_taken_blocks
         if runner.takes_blocks and policy.repays_block(stage, *columns, self.outlook(stage)):
             vectors = BLOCK_COLUMNS * (BLOCK_WORKSPACE + RESTART * (stage.method == "gmres"))

@@ -87,9 +87,11 @@ class Refinement:
 
     def _is_evident(self, residual: float) -> bool:
         """Whether a relative residual so small would do even if it were all in the worst row."""
-        allowed = EVEN * self._rtol / self._b_norm
-        return self._scaling.doubt <= EXTREME and all(
-            np.max(weights) * residual <= allowed * _norm(weights * self._column.b)
+        if self._scaling.doubt > EXTREME:
+            return False
+        allowed = EVEN * self._rtol
+        return self._scaling.spread * residual <= allowed or all(
+            np.max(weights) * residual * self._b_norm <= allowed * _norm(weights * self._column.b)
             for weights in self._weights()
         )
 

@@ -24,6 +24,7 @@ from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
+from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.passes import chunks, parallel
 from specspmv.tuned.orientation import with_data
 
@@ -48,6 +49,11 @@ class Scaling:
     columns: Array
     is_applied: bool = False
     doubt: float = 1.0
+
+    @cached_property
+    def spread(self) -> float:
+        """A bound on how much more one row can weigh than another, in any of the units."""
+        return _spread(self.rows) * _spread(self.columns)
 
     def of(self, context: Context, matrix: sp.csr_array) -> sp.csr_array:
         data, work = np.empty_like(matrix.data), chunks(context, matrix.shape[0], matrix.nnz // 4)

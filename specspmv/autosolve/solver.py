@@ -158,23 +158,17 @@ class Solver:
                 dtype = np.promote_types(dtype, np.float64)
             if self._unrounded is not None and dtype.char in "dD":
                 self.update(self._unrounded)
-            if (
-                callback or self._options.name == "given"
-            ):  # the caller's functions may write to them
+            # The caller's functions may write to them.
+            if callback or self._options.name == "given":
                 b, x0 = b.copy(), None if x0 is None else x0.copy()
             scaling = self._system.scaling
             watch = None if callback is None else lambda y: callback(scaling.solution(y))
             given = scaling.right_side(b, dtype), None if x0 is None else scaling.unknowns(x0)
-            answers = self._system.solve(*given, dtype, (rtol, atol), watch) if b.size else []
+            x, answers = self._system.solve(*given, dtype, (rtol, atol), watch)
             failure = self._journal.failure
-        x = (
-            answers[0].x
-            if len(answers) == 1
-            else np.array([answer.x for answer in answers], dtype).T
-        )
         infos = [answer.info for answer in answers if answer.info]
         result = SolveResult(
-            scaling.solution(x.reshape(b.shape)),
+            scaling.solution(x),
             min(infos, default=0) if min(infos, default=0) < 0 else max(infos, default=0),
             max((answer.iterations for answer in answers), default=0),
             float(np.max([answer.residual for answer in answers], initial=0.0)),

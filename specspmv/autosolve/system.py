@@ -120,11 +120,17 @@ class System:
         dtype: np.dtype[Any],
         tolerances: tuple[float, float],
         callback: Any,
-    ) -> list[Answer]:
-        """Once a column has settled the stage, the others go in blocks, and are then checked."""
+    ) -> tuple[Array, list[Answer]]:
+        """The solution, and each column's answer.
+
+        Once a column has settled the stage, the others go in blocks, and are then checked.
+        """
+        if not b.size:
+            return np.empty(b.shape, dtype), []
         B = b.reshape(len(b), -1)
         X0, count = None if x0 is None else x0.reshape(B.shape), B.shape[1]
         answers: list[Answer] = []
+        X = np.empty(B.shape, dtype, "F") if count > 1 else None
         starts: Iterator[Start] = iter(())
         staged, rtol, longest = self.staged, tolerances[0], 0
         for_blocks = (rtol, 0.0) if self.scaling.is_applied else tolerances
@@ -142,8 +148,10 @@ class System:
             staged.ledger.workload = Workload(*expected, 0 if callback else waiting, share)
             answer = self._solve_one(column, guess, start)
             longest = 0 if answer.info else max(longest, answer.iterations)
-            answers.append(answer)
-        return answers
+            if X is not None:  # now, so that the next column can have this one's memory
+                X[:, j] = answer.x
+            answers.append(answer if X is None else answer._replace(x=X[:, j]))
+        return (answer.x if X is None else X).reshape(b.shape), answers
 
     def _solve_one(self, column: Column, x0: Array | None, start: Start | None) -> Answer:
         """A `start` takes the place of `x0`."""

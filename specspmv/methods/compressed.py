@@ -21,9 +21,13 @@ from specspmv.formats import costs
 from specspmv.formats.general import general_parts
 from specspmv.formats.layout import Layout, Tiles, longest_first, narrowest
 from specspmv.formats.source import take
+from specspmv.ir.builder import Builder
+from specspmv.ir.memory import Pointer
+from specspmv.ir.values import Value
 from specspmv.methods.method import GATHER, STREAMING, Estimate, Method, Settings
 from specspmv.plan import Plan
 from specspmv.runtime.arrays import Array
+from specspmv.runtime.passes import compiled
 from specspmv.runtime.target import cache_bytes
 
 FIRST_CACHE_ELEMENTS = 4096
@@ -31,7 +35,17 @@ HUB_SHARE = 0.35  # of the entries, in the most used tenth of the columns
 
 
 def _uses(problem: Problem, every: int = 1) -> Array:
-    return np.bincount(problem.matrix.indices[::every], minlength=problem.cols)
+    """How many of the entries, or of every so many of them, each column has."""
+    indices = problem.matrix.indices
+    uses = np.zeros(problem.cols, indices.dtype)
+    _count_uses(problem.context, -(-problem.nnz // every), every, indices, uses)
+    return uses
+
+
+@compiled
+def _count_uses(b: Builder, count: Value, every: Value, indices: Pointer, uses: Pointer) -> None:
+    with b.loop(0, count) as sample:
+        uses[indices[sample * every]] += 1
 
 
 def _has_hubs(problem: Problem) -> bool:

@@ -37,6 +37,13 @@ from specspmv.tuning.tuner import Tuner
 BLOCK_COLUMNS = 8  # that are solved in one sweep. Fewer are padded to a power of two.
 
 
+def padded(b: Array, dtype: np.dtype[Any]) -> Array:
+    """Columns as the factors take them: in C order, and a power of two of them."""
+    if padding := (1 << (b.shape[1] - 1).bit_length()) - b.shape[1]:
+        b = np.pad(b, ((0, 0), (0, padding)))
+    return operands.contiguous(b, dtype, "C")
+
+
 def factorize(A: Any, *, threads: int | None = None, cache: CacheChoice = True) -> Factorization:
     """Factor a square matrix, and return a LinearOperator that applies its inverse.
 
@@ -206,10 +213,7 @@ class Factorization(Preconditioner):
 
     def _solve_block(self, b: Array, dtype: np.dtype[Any]) -> Array:
         (transposed, conjugated), count = self._orientation, b.shape[1]
-        b = b.conj() if conjugated else b
-        if padding := (1 << (count - 1).bit_length()) - count:
-            b = np.pad(b, ((0, 0), (0, padding)))
-        x = self._solver.solve(operands.contiguous(b, dtype, "C"), transposed)[:, :count]
+        x = self._solver.solve(padded(b.conj() if conjugated else b, dtype), transposed)[:, :count]
         return x.conj() if conjugated else x
 
     def _arrays(self) -> Iterator[Array]:

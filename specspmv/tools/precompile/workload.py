@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import traceback
 import warnings
@@ -51,6 +52,7 @@ def isolate() -> None:
     """Keep code that was shipped before from a process, so that all it needs goes to its cache."""
     shipped.FILE = Path(os.environ["SPECSPMV_CACHE_DIR"], "none")
     warnings.simplefilter("ignore", RuntimeWarning)  # solves are cut short
+    gc.disable()  # the process ends within seconds
 
 
 def run(task: Task) -> None:
@@ -126,6 +128,7 @@ def _predictions(dtype: str) -> None:
             matrices.tall(mesh),
             matrices.dense_rows(900),
         ]
+        _multiply(graph, Plan("compressed", THREADS, reorder=True))  # it counts the columns' uses
     for A in usual:
         specspmv.tune(A, effort="predict", dtype=dtype, threads=THREADS).explain()
     specspmv.tune(mesh, effort="predict", dtype=dtype, values="changing", threads=THREADS)
