@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakMethod
 
 import numpy as np
@@ -90,7 +90,7 @@ class LeftNullVector:
         if self.vector is None:
             return False
         b = column.b
-        residual = min(b, b - self._A.operator @ x, key=np.linalg.norm)
+        residual = min(b, b - self._A.operator @ x, key=partial(norm, check_finite=False))
         least = max(column.rtol * norm(b), column.atol, ALONG * norm(residual))
         return bool(norm(_along(self.vector, residual)) > least)
 

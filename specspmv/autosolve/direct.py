@@ -41,6 +41,7 @@ class DirectSolve:
     ) -> None:
         self.A, self._factorings, self._journal, self.finding = A, factorings, journal, ""
         self.is_exact, self._wasted, self._prices = False, 0.0, A.prices
+        self._unpaid = A.prices.work("program")  # of the one that iterates on inexact factors
         # Updates that are factored without a try of the old factors: now, and after the next miss.
         self._skips, self._next_skips = 0, 1
         if policy.prefers_single(factorings.costs, factorings.single, solves):
@@ -99,7 +100,8 @@ class DirectSolve:
             return None
         costs, iteration = self._factorings.costs, self._prices.operation("gmres")
         if costs.factors < math.inf:
-            spent = self._wasted or self._prices.work("program")
+            self._unpaid = max(self._unpaid - policy.TRIAL_SHARE * costs.factors, 0)
+            spent = self._wasted + self._unpaid
             maxiter = min(maxiter, policy.iterations_before_factoring(costs, iteration, spent))
         if not maxiter:
             return None
@@ -111,6 +113,7 @@ class DirectSolve:
             return done + 1 if is_on_course or done < policy.STALE_ITERATIONS else None
 
         answer = Iteration(self.A, "gmres", self.factors.inverse).run(column, x0, maxiter, review)
+        self._unpaid = 0.0
         self._wasted += (costs.solve + iteration) * max(answer.iterations - 1, 0)
         if answer.info:
             self._skips, self._next_skips = self._next_skips, 2 * self._next_skips

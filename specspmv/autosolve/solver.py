@@ -30,6 +30,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.counts import check_count
 from specspmv.runtime.forks import watch_forks
 from specspmv.solvers import arguments
+from specspmv.solvers.driver import Answer
 from specspmv.tuned.new_values import has_pattern, new_values
 from specspmv.tuned.orientation import ADJOINT, TRANSPOSE, with_data
 from specspmv.tuning.progress import is_shown, live_progress
@@ -106,6 +107,7 @@ class Solver:
             maxiter = min(check_count("maxiter", maxiter, 0), arguments.NO_LIMIT)
         self._journal, self._lock = Journal(), threading.RLock()
         self._progress, self._adjoint, self._is_behind = progress, Adjoint(), False
+        self._unshared: Options | None = None  # an adjoint's, for when the shared M fails
         watch_forks(self)
         with self._journal.timing("set-up"):
             context = inputs.context_for(A, threads, cache)
@@ -166,6 +168,13 @@ class Solver:
             given = scaling.right_side(b, dtype), None if x0 is None else scaling.unknowns(x0)
             x, answers = self._system.solve(*given, dtype, (rtol, atol), watch)
             failure = self._journal.failure
+            if (
+                self._unshared
+                and not failure.endswith(ROUNDING)
+                and any(map(_has_stalled, answers))
+            ):
+                self._options, self._unshared, self._is_behind = self._unshared, None, True
+                return self.solve(b, x0, callback=callback, rtol=rtol, atol=atol)
         infos = [answer.info for answer in answers if answer.info]
         result = SolveResult(
             scaling.solution(x),
@@ -307,6 +316,7 @@ class Solver:
             return known.solver
         M = shared_preconditioner(runner, staged.ledger.survey.is_hermitian, system.scaling)
         method = "gmres" if M is not None and staged.stage == DIRECT else options.method
+        may_unshare = M is not None and options.name != "given" and options.maxiter is None
         if M is None:
             M = {"none": None, "given": "auto"}.get(options.name, options.name)
         solver = Solver(
@@ -321,12 +331,18 @@ class Solver:
             cache=context.store.folder if context.store else False,
             progress=self._progress,
         )
+        solver._unshared = options if may_unshare else None
         self._adjoint = Adjoint(solver, runner)
         return solver
 
     def _status(self) -> tuple[str, float]:
         activity, residual, share = self._system.staged.ledger.status
         return f"{activity}: residual {residual:.1e}", share
+
+
+def _has_stalled(answer: Answer) -> bool:
+    """Whether it missed its goal, and not for a `b` or `x0` that is not finite."""
+    return answer.info != 0 and not math.isnan(answer.residual)
 
 
 def _taken(

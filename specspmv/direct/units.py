@@ -77,7 +77,7 @@ def _table(panels: PanelSet, roots: Array, owners: Array) -> Array:
     table, last = np.zeros(len(roots), UNIT), panels.table[roots]
     table["last"] = np.cumsum(counts := np.bincount(owners))
     table["first"], sizes = table["last"] - counts, last["height"] - last["width"]
-    takers = np.append(owners, 0)[last["parent"]]  # a root of the whole tree spills nothing
+    takers = np.pad(owners, (0, 1))[last["parent"]]  # a root of the whole tree spills nothing
     by_taker = np.argsort(takers, kind="stable")
     table["spill_end"][by_taker] = np.cumsum(sizes[by_taker])
     table["spill"] = table["spill_end"] - sizes

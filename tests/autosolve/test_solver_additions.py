@@ -183,3 +183,14 @@ def test_foreign_numbers_in_the_cache_are_ignored(solves, pace, tmp_path):
     solver, b = Solver(DEFINITE, cache=tmp_path), load(ROWS)
     check(DEFINITE, b, solver.solve(b))
     assert "as the cache has it" not in solver.explain()
+
+
+def test_an_adjoint_that_fails_on_shared_factors_makes_its_own_choice():
+    rng, rows = np.random.default_rng(8), 100
+    W = sp.random_array((rows, rows), density=0.04, rng=rng) + sp.eye_array(rows, k=1)
+    laplacian = sp.diags_array((W + W.T).sum(axis=1)) - (W + W.T)
+    A = (sp.diags_array(10 ** rng.uniform(-3, 3, rows)) @ laplacian).tocsr().astype("f")
+    solver, x = Solver(A, rtol=1e-4, method="direct"), rng.standard_normal(rows).astype("f")
+    solver.solve(A @ x)
+    result = solver.T.solve(b := A.T @ x)
+    assert result.converged and np.linalg.norm(b - A.T @ result.x) < 2e-4 * np.linalg.norm(b)

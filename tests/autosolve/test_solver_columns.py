@@ -123,13 +123,13 @@ def test_nan_in_one_column_spoils_no_other(method, in_blocks):
     assert np.allclose(np.delete(A @ result.x - B, 2, axis=1), 0, atol=1e-6)
 
 
-def test_the_direct_solve_takes_all_columns_at_once(full):
+def test_the_direct_solve_takes_eight_columns_at_once(full):
     solver = Solver(SHIFT)
     solver.solve(np.eye(ROWS)[0])
     before, _ = iterations(solver)
     B = load(ROWS, 20) + 1j
     check(SHIFT, B, solver.solve(B))
-    assert iterations(solver) == (before + 1, 1)
+    assert iterations(solver) == (before + 1, 3)
 
 
 def test_a_block_that_does_not_converge_is_the_last(in_blocks, monkeypatch):

@@ -183,6 +183,19 @@ def test_old_factors_serve_until_new_ones_are_cheaper(monkeypatch):
     assert "served" in solver.explain() and "too slow" in solver.explain()
 
 
+def test_a_long_sequence_pays_for_the_program_that_iterates_on_old_factors(monkeypatch):
+    set_price(monkeypatch, "factors", calls=1200)
+    set_price(monkeypatch, "factors", "operations", calls=100)
+    set_price(monkeypatch, "gmres", "operations")
+    set_price(monkeypatch, "program", calls=1200)
+    solver, b, served = Solver(SOLID, method="direct"), load(SOLID.shape[0]), []
+    for step in range(12):
+        solver.update(A := SOLID + 1e-7 * step * sp.eye_array(len(b)))
+        check(A, b, solver.solve(b))
+        served.append("served" in solver.explain())
+    assert not served[3] and served[-1]
+
+
 @pytest.mark.parametrize(("shift", "dtype"), [(0, "float32"), (1e-10, "float64")])
 def test_factors_in_single_precision_serve_unless_they_are_too_rough(shift, dtype, monkeypatch):
     monkeypatch.setattr(policy, "prefers_single", lambda *costs: True)
