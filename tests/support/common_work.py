@@ -46,6 +46,12 @@ def solve(A, M):
     assert specspmv.Solver(A, M=M, threads=THREADS).solve(operand(A)).converged
 
 
+def refactor(A):
+    factors, b = specspmv.factorize(A, threads=THREADS), operand(A)
+    factors.update(2 * A)
+    assert_allclose(2 * A @ factors.solve(b), b, atol=1e-6)
+
+
 def jobs():
     matrices = {
         "a grid": gallery.poisson(173, 181),
@@ -56,6 +62,8 @@ def jobs():
         yield f"predicting {name}", predict, (A,)
         yield f"accelerating {name}", accelerate, (A,)
     yield "Jacobi", solve, (gallery.diffusion(45, 50, seed=7), "jacobi")
+    shuffled = gallery.diffusion(30, 35, seed=7)[np.random.default_rng(7).permutation(30 * 35)]
+    yield "factors with a matching", refactor, (shuffled,)
     yield "multigrid", solve, (gallery.diffusion(130, 140, seed=7), "amg")
 
 

@@ -86,11 +86,13 @@ def _jobs() -> Iterator[Job]:
     yield _shared_sums, ()
     yield from _loops(general, ["vectors"])
     yield _factors, ("D",)
+    yield _other_methods, ()
+    yield from _loops([loops.stencils], ["constant"])
+    yield from _loops([loops.short_rows], ["vectors"])
     yield _multigrid, (2, "d")
     yield from ((_preconditioned, (name, "d")) for name in ("ichol", "ilu"))
     yield from _loops(general, usual, prefetch=128)
     yield from _loops([loops.stencils], ["by diagonal", "plain"], prefetch=128)
-    yield _other_methods, ()
     yield _many_vectors, ()
     for dtype in "Df":
         yield from ((job, (dtype,)) for job in (_general_products, _predictions, _solves))
@@ -99,8 +101,7 @@ def _jobs() -> Iterator[Job]:
     yield _functions, ()
     yield _saddle_points, ()
     yield _preconditioned, ("ilu", "D")
-    yield from _loops([loops.stencils], ["constant", "vectors"])
-    yield from _loops([loops.short_rows], ["vectors"])
+    yield from _loops([loops.stencils], ["vectors"])
     yield from _loops(general, ["table", "bytes", "single"])
     yield from _loops([loops.short_rows], ["table"])
     yield from _loops([loops.short_rows], usual, prefetch=128)
@@ -233,12 +234,9 @@ def _factors(dtype: str) -> None:
     for A in (gallery.poisson(130, 130), gallery.poisson(50)):
         A = A.astype(dtype) * (1j if dtype == "D" else 1)
         bordered = sp.block_array([[A, A[:, :1]], [A[:1], None]])
-        for B in (
-            bordered,
-            skewed := matrices.unsymmetric(A),
-            skewed[::-1],
-            *[A * -1j] * (dtype == "D"),
-        ):
+        skewed = matrices.unsymmetric(A)
+        rolled = skewed[np.roll(np.arange(A.shape[0]), 7)]  # no row has a partner
+        for B in (bordered, skewed, rolled, *[A * -1j] * (dtype == "D")):
             factors = specspmv.factorize(B, threads=THREADS)
             for columns in (1, 2, 4, 8) if dtype == "d" else (1,):
                 factors.solve(np.ones((B.shape[0], columns), dtype))
