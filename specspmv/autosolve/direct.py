@@ -181,20 +181,21 @@ def _refined(
             x, r, residual = x0.copy(), rest, left
     if residual <= goal or maxiter <= 0:
         return Answer(x, 0, int(residual > goal), residual / size)
+    by_row = None
     for iterations in range(1, min(maxiter, REFINEMENTS) + 1):
         with np.errstate(all="ignore"):
             trial = factors.solve(r) if r is b else x + factors.solve(r)
-            r, _ = residual_and_terms(A, b, trial)
+            r, terms = residual_and_terms(A, b, trial)
         if not math.isfinite(left := norm(r, check_finite=False)):
             return Answer(x, iterations, NOT_FINITE, residual / size)
         is_falling = left <= STAGNATION * residual
         if left < residual:
-            x, residual = trial, left
+            x, residual, by_row = trial, left, (r, terms)
         if column.callback:
             column.callback(x.copy())
         if residual <= goal or not is_falling:
             break
-    return Answer(x, iterations, 0 if residual <= goal else iterations, residual / size)
+    return Answer(x, iterations, 0 if residual <= goal else iterations, residual / size, by_row)
 
 
 def _shortened(factors: ExactFactors, A: Operator, b: Array, answer: Answer) -> Answer:
@@ -203,4 +204,4 @@ def _shortened(factors: ExactFactors, A: Operator, b: Array, answer: Answer) -> 
     for _ in range(SHORTENINGS):
         x = factors.solve(A @ x)
     residual = norm(b - A @ x, check_finite=False) / norm(b)
-    return answer._replace(x=x, residual=residual) if residual < 1 else answer
+    return answer._replace(x=x, residual=residual, by_row=None) if residual < 1 else answer

@@ -100,12 +100,15 @@ class CachedChoice:
                     self.stage, self.solves, self.paces = stage, solves, known
         self._written = self.stage, 0, 0.0
 
+    def is_worth(self, seconds: float) -> bool:
+        """Whether there is a cache, and solves that took so long are worth an entry in it."""
+        return self._store is not None and seconds > WORTH_CACHING
+
     def remember(
         self, stage: Stage, solves: int, paces: Mapping[Stage, float], seconds: float
     ) -> None:
         """Only if the stage is new, or the solves have doubled in a time that is worth a write."""
-        if self._store is None:
-            return
+        assert self._store is not None
         last_stage, last_solves, last_seconds = self._written
         has_grown = solves >= 2 * last_solves and seconds > last_seconds + WORTH_CACHING
         if stage != last_stage or has_grown:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from specspmv.adaptive.system_matrix import product_seconds
 from specspmv.autosolve.survey import MatrixSurvey
 from specspmv.frozen import frozen
+from specspmv.preconditioners.complete import BLOCK_COLUMNS
 from specspmv.tuning.prices import Price, Prices, share
 
 METHODS = {
@@ -27,7 +28,6 @@ PRECONDITIONERS = {
 NAMED_METHODS = "cg", "minres", "bicgstab", "gmres", "direct"
 SET_UP = "ichol", "ilu", "ssor", "chebyshev", "amg", "saddle"  # those that take a set-up
 PRODUCTS = {"cg": 1, "cocg": 1, "minres": 1, "bicgstab": 2, "gmres": 1}  # with A, in an iteration
-BLOCK_COLUMNS = 8
 
 
 class Stage(NamedTuple):

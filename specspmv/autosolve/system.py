@@ -14,7 +14,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.autosolve import blocks, stages
 from specspmv.autosolve.blocks import Start, independence, solved_in_block
 from specspmv.autosolve.guesses import EarlierSolutions
-from specspmv.autosolve.journal import WORTH_CACHING, CachedChoice, Journal
+from specspmv.autosolve.journal import CachedChoice, Journal
 from specspmv.autosolve.ledger import Workload
 from specspmv.autosolve.refinement import Refinement
 from specspmv.autosolve.scaling import UNSCALED, is_in_range, scaling_for
@@ -178,7 +178,7 @@ class System:
         if earlier and answer.info == 0 and answer.iterations:
             with journal.timing("guesses from earlier solutions"):
                 earlier.add(answer.x, x0)
-        if answer.info == 0 and (ledger := staged.ledger).spent > WORTH_CACHING:
+        if answer.info == 0 and self._cached.is_worth((ledger := staged.ledger).spent):
             paces = ledger.paces if self._is_cached_matrix else self._cached.paces
             best = ledger.best_start(staged.stage, journal.solves)
             self._cached.remember(best, journal.solves, paces, ledger.spent)

@@ -144,8 +144,7 @@ def test_new_values_keep_the_analysis(monkeypatch):
 
 @pytest.mark.usefixtures("iterating_first")
 def test_a_later_run_goes_straight_to_the_direct_solve(free_factors, monkeypatch, tmp_path):
-    for module in ("system", "journal"):
-        monkeypatch.setattr(f"specspmv.autosolve.{module}.WORTH_CACHING", 0)
+    monkeypatch.setattr("specspmv.autosolve.journal.WORTH_CACHING", 0)
     runs = [Solver(DEFINITE, cache=tmp_path).solve(load(ROWS)).iterations for _ in range(2)]
     assert runs[0] > policy.FIRST_FORECAST and runs[1] == 1
 
