@@ -14,8 +14,10 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, norm
 
 from specspmv.operator.operator import Operator
+from specspmv.program.compiler import recalled
 from specspmv.program.executable import Executable
 from specspmv.program.language import Namespace, Program, array, basis, scalar, vector
+from specspmv.program.steps import ANY_LENGTH
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
 from specspmv.solvers.driver import REMEMBERED_PROGRAMS
@@ -157,8 +159,13 @@ def _programs(context: Context, dtype: str, rows: int) -> tuple[Executable, Exec
     def combine(v: Namespace) -> None:
         v.V.combine(v.size, v.coordinates, into=v.x)
 
-    common = {"V": basis(dtype, rows), "size": scalar()}
-    x, found = vector(dtype, rows), array(dtype, mode="out")
+    common = {"V": basis(dtype, ANY_LENGTH), "size": scalar()}
+    x, found = vector(dtype, ANY_LENGTH), array(dtype, mode="out")
     projection = Program(project, **common, x=x, y=x, of_x=found, of_y=found)
     combination = Program(combine, **common, coordinates=array(dtype), x=x._replace(mode="inout"))
-    return Executable(projection, context), Executable(combination, context)
+
+    def linked(name: str, program: Program) -> Executable:
+        lowered = recalled((__name__, name, dtype), program, context.store)
+        return Executable(lowered.of_length(rows), context)
+
+    return linked("project", projection), linked("combine", combination)

@@ -61,9 +61,17 @@ class Ledger:
         self.spent, self._digits, self._direct_seconds = 0.0, 1.0, 0.0
 
     def begin(
-        self, survey: MatrixSurvey, allowed: list[Stage], paces: Mapping[Stage, float]
+        self,
+        survey: MatrixSurvey,
+        allowed: list[Stage],
+        paces: Mapping[Stage, float],
+        winner: Stage | None = None,
     ) -> None:
-        """For a new matrix. Only a failure leads to a stage that has failed before."""
+        """For a new matrix. Only a failure leads to a stage that has failed before.
+
+        `winner` is the stage that an earlier run ended on, among those with `paces`.
+        """
+        self._won = {winner: paces[winner]} if winner and winner in paces else {}
         self.survey, self.allowed, self.paces = survey, allowed, dict(paces)
         self._prices = self.A.prices
         self._excused: set[Stage] = set()  # never tried, or refused for want of memory
@@ -80,6 +88,14 @@ class Ledger:
     def others(self, stage: Stage) -> list[Stage]:
         """The stages that are open beside this one."""
         return [other for other in self.allowed if other != stage and other not in self._failed]
+
+    def is_on_course(self, stage: Stage, history: Sequence[Progress]) -> bool:
+        """Whether an earlier run's winner is doing no worse than then, and on no more solves."""
+        allowed = policy.MARGIN * self._won.get(stage, 0) * history[0].digits
+        return (
+            self.workload.recalled >= self.workload.waiting
+            and history[-1].iterations <= allowed < math.inf
+        )
 
     def outlook(self, stage: Stage) -> Outlook:
         setups, single, survey = self.setups, self.setups.single, self.survey

@@ -88,7 +88,7 @@ class Attempt:
             return Switch(None, INDEFINITE)
         if not others and not age.is_stale and DIRECT not in ledger.allowed:  # the user's method
             return None
-        if history[-1].iterations < policy.FIRST_FORECAST:
+        if history[-1].iterations < policy.FIRST_FORECAST or ledger.is_on_course(stage, history):
             return None
         switch = self._offer(policy.review, others)
         is_to_multigrid = switch and switch.stage and switch.stage.preconditioner == "amg"

@@ -52,11 +52,12 @@ class StagedSolve:
         allowed: list[Stage],
         stage: Stage,
         paces: Mapping[Stage, float],
+        winner: Stage | None = None,
     ) -> None:
-        """For a new matrix."""
+        """For a new matrix. The `paces` and the `winner` are an earlier run's."""
         self.stage = stage
         self.setups.follow(survey, stage)
-        self.ledger.begin(survey, allowed, paces)
+        self.ledger.begin(survey, allowed, paces, winner)
         may_seek = not survey.is_hermitian and Stage("gmres", "jacobi") in allowed
         self._left_null = LeftNullVector(self.A, self._solve_adjoint) if may_seek else None
 

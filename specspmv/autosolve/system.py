@@ -111,7 +111,8 @@ class System:
             if stage := self._cached.stage:
                 self._journal.note(f"started on {stage}, as the cache has it for this pattern")
         paces = {other: pace for other, pace in self._cached.paces.items() if other in allowed}
-        self.staged.begin(found, allowed, stage or allowed[0], paces)
+        winner = self._cached.stage if self._is_cached_matrix else None
+        self.staged.begin(found, allowed, stage or allowed[0], paces, winner)
 
     def solve(
         self,

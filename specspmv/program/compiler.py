@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import pickle
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,23 +11,28 @@ from specspmv.program.control import Control, calls
 from specspmv.program.fusion import fused
 from specspmv.program.language import Program
 from specspmv.program.segments import Segmented
-from specspmv.program.steps import Repeat, Step, mentions, numbered
+from specspmv.program.steps import ANY_LENGTH, Repeat, Step, mentions, numbered
+from specspmv.runtime import jit
+from specspmv.runtime.store import Store
 
 
 class Lowered:
     """A program as control flow and fused groups, for any matrices. It takes milliseconds.
 
     `variables` are in the order of their slots. `temporaries` has, for each segment, the vectors
-    that no other uses, and that hold nothing from one run of it to the next.
+    that no other uses, and that hold nothing from one run of it to the next. `presets`, `constants`
+    and `capacities` are the trace's.
     """
 
     def __init__(self, program: Program) -> None:
-        steps, self.parameters, self.trace = traced = program.traced()
-        self.argument_shapes = [  # the length of a vector or a row, or a block's two sides
+        steps, self.parameters, trace = traced = program.traced()
+        self.presets, self.constants = trace.presets, trace.constants
+        self.capacities, self._length = trace.capacities, ANY_LENGTH
+        self._shapes = [  # the length of a vector or a row, or a block's two sides
             (p.length // p.block.vectors, p.block.vectors) if p.block else (p.length, 0)
             for p in program.parameters.values()
         ]
-        segmented, trace = Segmented(traced), self.trace
+        segmented = Segmented(traced)
         fields, in_control = numbered((self.parameters, segmented.control))
         self.control, self.calls = Control(*fields), calls(segmented.control)
         self.has_loop = _has_loop(steps)
@@ -37,6 +44,37 @@ class Lowered:
             [v for v in some if users[v] == 1 and v.shape == "vector" and v not in lasting]
             for some in used
         ]
+
+    def of_length(self, length: int) -> Lowered:
+        """The same program, with `length` in place of ANY_LENGTH."""
+        twin = copy.copy(self)
+        twin._length = length
+        twin.segments = [
+            [group._replace(length=twin.actual(group.length)) for group in segment]
+            for segment in self.segments
+        ]
+        return twin
+
+    def actual(self, length: int) -> int:
+        return self._length if length == ANY_LENGTH else length
+
+    @property
+    def argument_shapes(self) -> list[tuple[int, int]]:
+        return [(self.actual(length), vectors) for length, vectors in self._shapes]
+
+
+def recalled(name: object, program: Program, store: Store | None) -> Lowered:
+    """A program without kernels or given vectors, traced only if the package and cache lack it.
+
+    The `repr` of `name` tells it from all others. It is kept among the machine code, which must be
+    trusted as much as a pickle.
+    """
+    if entry := jit.stored(key := repr(("program", name)), store):
+        return pickle.loads(entry)
+    lowered = Lowered(program)
+    if store:
+        store.put("code", key, pickle.dumps(lowered))
+    return lowered
 
 
 def _has_loop(steps: Sequence[Step]) -> bool:

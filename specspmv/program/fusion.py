@@ -8,7 +8,7 @@ have got as far.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from specspmv.program.steps import (
     Assign,
@@ -21,20 +21,15 @@ from specspmv.program.steps import (
     reads,
     writes,
 )
-from specspmv.runtime.lazy import cached_property
 
 
-@dataclass
-class Group:
+class Group(NamedTuple):
     """Steps on vectors of one `length`, which run in a single pass after any `multiply`."""
 
     length: int
-    multiply: Multiply | None = None
-    steps: list[VectorStep] = field(default_factory=list)
-
-    @cached_property
-    def numbered(self) -> tuple[tuple[VectorStep, ...], list[Variable]]:
-        return numbered(tuple(self.steps))
+    multiply: Multiply | None
+    steps: list[VectorStep]
+    numbered: tuple[tuple[VectorStep, ...], list[Variable]] = (), []
 
     def admits(self, step: VectorStep) -> bool:
         read, written = reads(step), writes(step)
@@ -62,11 +57,11 @@ def fused(segment: Sequence[VectorStep], lengths: dict[Variable, int]) -> list[G
     groups: list[Group] = []
     for step in segment:
         if isinstance(step, Multiply):
-            groups.append(Group(step.target.length, step))
+            groups.append(Group(step.target.length, step, []))
             continue
         vector = step.source if isinstance(step, Project) else step.target
         length = lengths[step.target] if isinstance(step, Reduce) else vector.length
         if not (groups and groups[-1].length == length and groups[-1].admits(step)):
-            groups.append(Group(length))
+            groups.append(Group(length, None, []))
         groups[-1].steps.append(step)
-    return groups
+    return [group._replace(numbered=numbered(tuple(group.steps))) for group in groups]

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-import numpy as np
-
 from specspmv.program.steps import (
     AddCombination,
     Assign,
     Expression,
     Immediate,
+    LengthOf,
     Operation,
     Project,
     Require,
@@ -23,17 +22,6 @@ from specspmv.program.steps import (
 )
 from specspmv.program.symbols import Operand, Symbol, converted, lifted, promoted
 from specspmv.program.trace import ProgramError, Trace
-from specspmv.runtime.target import LINE_BYTES
-
-# Vectors start this many cache lines apart within a page. At equal places, the rows that a pass
-# reads together would compete for one set of the cache.
-STAGGER, PAGE_LINES = 9, 64
-
-
-def stride_bytes(variable: Variable) -> int:
-    """The bytes from one vector of a workspace to the next."""
-    lines = -(-variable.length * np.dtype(variable.dtype).itemsize // LINE_BYTES)
-    return (lines + (STAGGER - lines) % PAGE_LINES) * LINE_BYTES
 
 
 class _Indexed:
@@ -67,8 +55,7 @@ class ScalarArray(_Indexed):
 class Basis(_Indexed):
     def __init__(self, trace: Trace, variable: Variable, size: Variable) -> None:
         super().__init__(trace, variable, size)
-        own = stride_bytes(variable) // np.dtype(variable.dtype).itemsize
-        self._stride = trace.preset(own if variable in trace.capacities else variable.length)
+        self._stride = trace.preset(LengthOf(variable, padded=variable in trace.capacities))
 
     def __getitem__(self, index: Operand) -> Symbol:
         return Symbol.of(self.trace, self._row(index))

@@ -23,7 +23,17 @@ import numpy as np
 
 from specspmv.frozen import frozen
 from specspmv.program.indexed import Basis, ScalarArray
-from specspmv.program.steps import TRUTH, Call, Expression, Multiply, Shape, Step, Unbound, Variable
+from specspmv.program.steps import (
+    TRUTH,
+    Call,
+    Expression,
+    LengthOf,
+    Multiply,
+    Shape,
+    Step,
+    Unbound,
+    Variable,
+)
 from specspmv.program.symbols import Operand, Symbol, converted, lifted, promoted
 from specspmv.program.trace import ProgramError, Trace
 from specspmv.runtime.arrays import Array
@@ -176,6 +186,10 @@ class Namespace:
         variable = trace.variable("vector", value.dtype.char, len(value))
         trace.constants[variable] = value
         return Symbol.of(trace, trace.assume_set(variable, read_only=True))
+
+    def length_of(self, x: Symbol) -> Symbol:
+        """The number of elements of a vector, which may not be known while tracing."""
+        return Symbol.of(self._trace, self._trace.preset(LengthOf(x.stored())))
 
     def call(self, name: str, *arguments: Operand) -> None:
         """Call the Python function that each run passes under this name."""

@@ -50,9 +50,9 @@ class Linker:
     """
 
     def __init__(self, lowered: Lowered, context: Context, matrices: Matrices) -> None:
-        self.context, self._trace, self._matrices = context, lowered.trace, matrices
+        self.context, self._capacities, self._matrices = context, lowered.capacities, matrices
         self.slots: dict[object, int] = {v: i for i, v in enumerate(lowered.variables)}
-        given = self._trace.constants.items()
+        given = lowered.constants.items()
         self.constants = {self.slots[v]: array for v, array in given if v in self.slots}
         self.scratch_bytes: dict[Scratch, int] = {}
         self.keeps: list[object] = []
@@ -78,12 +78,12 @@ class Linker:
         pipeline = self._pipeline(group.multiply, matrices)
         assert pipeline.rows is not None
         costs, threads = pipeline.phases[-1].costs + 1.0, pipeline.phases[-1].threads
-        bound = replace(group, multiply=replace(group.multiply, pipeline=pipeline))
+        bound = group._replace(multiply=replace(group.multiply, pipeline=pipeline))
         (phase,) = self._phases(bound, Tiling(pipeline.rows, costs / costs.sum(), threads))
         return phase
 
     def _tiling(self, length: int, groups: list[Group]) -> Tiling:
-        self._passes[length] = passes = [pass_cycles(g, self._trace.capacities) for g in groups]
+        self._passes[length] = passes = [pass_cycles(g, self._capacities) for g in groups]
         pipelines = [self._pipeline(group.multiply) for group in groups if group.multiply]
         return tiling(length, passes, pipelines, self.context.threads)
 
@@ -140,7 +140,7 @@ class Linker:
         shared = [partial_sums, np.concatenate([[pitch, count], tiles.bounds], dtype=np.int64)]
         steps, variables = group.numbered
         task = Task(jit.load(VectorPass(steps), self.context), (), np.arange(count + 1))
-        costs = tiles.weights * pass_cycles(group, self._trace.capacities)
+        costs = tiles.weights * pass_cycles(group, self._capacities)
         phase = Phase([task], costs, tiles.threads, tiles.alternates)
         operands = [shared + variables]
         if multiply:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -12,6 +13,7 @@ T = TypeVar("T")
 # An array holds scalars, for small dense work. A basis holds vectors, and a row is one of them.
 Shape = Literal["scalar", "vector", "array", "basis", "row"]
 TRUTH = "?"
+ANY_LENGTH = sys.maxsize  # stands for a length that is given only when the program is linked
 
 
 class Variable(NamedTuple):
@@ -22,6 +24,13 @@ class Variable(NamedTuple):
     dtype: str
     length: int
     storage: int
+
+
+class LengthOf(NamedTuple):
+    """A vector's elements, as a number for the program. If `padded`, its stride in a workspace."""
+
+    vector: Variable
+    padded: bool = False
 
 
 class Immediate(NamedTuple):

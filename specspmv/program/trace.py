@@ -16,6 +16,7 @@ from specspmv.program.steps import (
     Assign,
     Break,
     Expression,
+    LengthOf,
     Repeat,
     Shape,
     Step,
@@ -47,7 +48,7 @@ class Trace:
     def __init__(self) -> None:
         self.clock = 0
         self.names: dict[int, str] = {}
-        self.presets: dict[Variable, complex] = {}
+        self.presets: dict[Variable, complex | LengthOf] = {}
         self.constants: dict[Variable, Array] = {}
         self.capacities: dict[Variable, int] = {}  # of each basis, in vectors
         self.lengths: dict[Variable, int] = {}  # of what each reduction sums, by its target
@@ -80,9 +81,11 @@ class Trace:
         self.read_only |= {variable.storage} if read_only else set()
         return variable
 
-    def preset(self, value: complex) -> Variable:
+    def preset(self, value: complex | LengthOf) -> Variable:
         """A scalar that holds `value` from the start."""
-        variable = self.variable("scalar", "D" if value.imag else "d")
+        variable = self.variable(
+            "scalar", "D" if isinstance(value, complex) and value.imag else "d"
+        )
         self.presets[variable] = value
         self.read_only.add(variable.storage)
         return variable

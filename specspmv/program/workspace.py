@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from specspmv.program.compiler import Lowered
 from specspmv.program.control import STATE
-from specspmv.program.indexed import stride_bytes
 from specspmv.program.linker import Linker
 from specspmv.program.partial_sums import CELL
-from specspmv.program.steps import TRUTH, Variable
+from specspmv.program.steps import TRUTH, LengthOf, Variable
 from specspmv.runtime import entry, jit
 from specspmv.runtime.arrays import Array, address, aligned_empty
 from specspmv.runtime.target import LINE_BYTES
+
+# Vectors start this many cache lines apart within a page. At equal places, the rows that a pass
+# reads together would compete for one set of the cache.
+STAGGER, PAGE_LINES = 9, 64
 
 
 class MemoryMap(NamedTuple):
@@ -24,7 +27,7 @@ class MemoryMap(NamedTuple):
 
     A workspace has three blocks of `sizes` bytes: scalars, other variables, and scratch. Slot s of
     the frame is at `offsets[s]` in `blocks[s]`, or is set otherwise if that is -1. `scalars` are
-    the first block's contents at the start.
+    the first block's contents at the start, and `actual` resolves a variable's length.
     """
 
     slots: dict[object, int]
@@ -32,6 +35,7 @@ class MemoryMap(NamedTuple):
     offsets: Array
     sizes: tuple[int, int]
     scalars: Array
+    actual: Callable[[int], int]
 
 
 class Blueprint(NamedTuple):
@@ -49,22 +53,34 @@ class Blueprint(NamedTuple):
 
 def memory_map(lowered: Lowered, linker: Linker) -> MemoryMap:
     """Lay out a workspace. The temporaries of different segments share their memory."""
-    trace, slots, sizes = lowered.trace, linker.slots, [0, 0]
+    slots, sizes = linker.slots, [0, 0]
     scalars: list[complex] = []
     blocks, offsets = np.full(len(slots), -1), np.zeros(len(slots), np.int64)
-    elsewhere = {p.variable for p in lowered.parameters} | trace.constants.keys()
+    elsewhere = {p.variable for p in lowered.parameters} | lowered.constants.keys()
     elsewhere |= {variable for some in lowered.temporaries for variable in some}
 
     def place(key: object, block: int, offset: int, size: int) -> int:
         blocks[slots[key]], offsets[slots[key]] = block, offset
         return offset + -(-size // LINE_BYTES) * LINE_BYTES
 
+    def stride_bytes(variable: Variable) -> int:
+        size = lowered.actual(variable.length) * np.dtype(variable.dtype).itemsize
+        lines = -(-size // LINE_BYTES)
+        return (lines + (STAGGER - lines) % PAGE_LINES) * LINE_BYTES
+
+    def initial(preset: complex | LengthOf) -> complex:
+        if not isinstance(preset, LengthOf):
+            return preset
+        if preset.padded:
+            return stride_bytes(preset.vector) // np.dtype(preset.vector.dtype).itemsize
+        return lowered.actual(preset.vector.length)
+
     for variable in lowered.variables:
         if variable.shape == "scalar":
             place(variable, 0, len(scalars) * CELL.itemsize, 0)
-            scalars.append(trace.presets.get(variable, 0))
+            scalars.append(initial(lowered.presets.get(variable, 0)))
         elif variable.shape != "row" and variable not in elsewhere:
-            size = stride_bytes(variable) * trace.capacities.get(variable, 1)
+            size = stride_bytes(variable) * lowered.capacities.get(variable, 1)
             sizes[0] = place(variable, 1, sizes[0], size)
     start = sizes[0]
     for some in lowered.temporaries:
@@ -74,7 +90,8 @@ def memory_map(lowered: Lowered, linker: Linker) -> MemoryMap:
         sizes[0] = max(sizes[0], end)
     for scratch, size in linker.scratch_bytes.items():
         sizes[1] = place(scratch, 2, sizes[1], size)
-    return MemoryMap(slots, blocks, offsets, (sizes[0], sizes[1]), np.array(scalars, CELL))
+    first = np.array(scalars, CELL)
+    return MemoryMap(slots, blocks, offsets, (sizes[0], sizes[1]), first, lowered.actual)
 
 
 class Workspace:
@@ -84,7 +101,7 @@ class Workspace:
         plan = blueprint.memory
         scalars, variables = shared or (plan.scalars.copy(), aligned_empty(plan.sizes[0], np.uint8))
         self.memory = scalars, variables, aligned_empty(plan.sizes[1], np.uint8)
-        self._slots, self._code = plan.slots, blueprint.code
+        self._slots, self._actual, self._code = plan.slots, plan.actual, blueprint.code
         self._frame = aligned_empty(len(plan.offsets), np.int64)
         self._frame[:] = np.array([*map(address, self.memory), 0])[plan.blocks] + plan.offsets
         self._frame[list(blueprint.constants)] = list(map(address, blueprint.constants.values()))
@@ -100,7 +117,7 @@ class Workspace:
     def view(self, variable: Variable) -> Array:
         """A numpy view of a scalar or a vector, for use while the program is paused."""
         dtype = np.dtype("d" if variable.dtype == TRUTH else variable.dtype)
-        shape = () if variable.shape == "scalar" else (variable.length,)
+        shape = () if variable.shape == "scalar" else (self._actual(variable.length),)
         size = dtype.itemsize * (shape or (1,))[0]
         memory = (ctypes.c_char * size).from_address(int(self._frame[self._slots[variable]]))
         return np.ndarray(shape, dtype, memoryview(memory))

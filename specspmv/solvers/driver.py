@@ -1,7 +1,8 @@
 """The one driver of the Krylov methods: it makes a program of a listing, A and M, and runs it.
 
-A program is traced once for each `Form`, and linked once for each set of kernels. The functions
-with scipy's signatures and `Solver` run the very same ones.
+A program is traced once for each `Form`, and linked once for each set of kernels. Unless M has
+kernels of its own it serves every length, and so is kept with the code. The functions with scipy's
+signatures and `Solver` run the very same ones.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from specspmv.operator.operator import Operator
 from specspmv.powers import passes
 from specspmv.powers.blocking import SINGLE
 from specspmv.preconditioners.base import Inverse, Preconditioner, inverse_of
-from specspmv.program.compiler import Lowered
+from specspmv.program.compiler import Lowered, recalled
 from specspmv.program.executable import Executable
 from specspmv.program.language import (
     NamedMatrix,
@@ -34,9 +35,11 @@ from specspmv.program.language import (
     scalar,
     vector,
 )
+from specspmv.program.steps import ANY_LENGTH
 from specspmv.program.symbols import LinearMap
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
+from specspmv.runtime.store import Store
 from specspmv.solvers import restarts
 from specspmv.solvers.maps import Diagonal, Rounded, Shifted, adapted
 from specspmv.spmm.many_vectors import ManyVectors
@@ -175,7 +178,9 @@ class Driver:
         else:
             context = Context.of(None, cache=True)
             self._executable = (
-                Executable(lowered(form, M), context) if M else _untuned(form, context)
+                Executable(lowered(form, M, context.store), context)
+                if M
+                else _untuned(form, context)
             )
         return self._executable
 
@@ -196,7 +201,7 @@ class Driver:
             matrices = {"A": kernels.pipeline}
             matrices |= {"single": self.single.kernels(columns).pipeline} if self.single else {}
             order = passes.for_linking(A, blocking, "A")
-            return Executable(lowered(form, M), A.context, order, matrices)
+            return Executable(lowered(form, M, A.context.store), A.context, order, matrices)
 
         # A kept program would go on with the layout's old values after an update.
         return linked() if layout else A.compiled((form, blocking), linked, M or self.single)
@@ -211,12 +216,14 @@ def trim_workspaces(executable: Executable, tuned: TunedMatrix | None) -> None:
             tuned.keep_only_workspace_of(executable)
 
 
-def lowered(form: Form, M: Inverse | None) -> Lowered:
+def lowered(form: Form, M: Inverse | None, store: Store | None) -> Lowered:
     """The traced program, which is kept for as long as M lives."""
     if M is None:
-        return _remembered(form)
+        is_short = form.rows < getattr(form.listing, "restart", 0)  # which shortens the cycles
+        general = form if is_short else form._replace(rows=ANY_LENGTH)
+        return _remembered(general, store).of_length(form.rows)
     known = _with_inverse.setdefault(M, {})
-    return known.get(form) or known.setdefault(form, _traced(form, M))
+    return known.get(form) or known.setdefault(form, Lowered(_program(form, M)))
 
 
 def _reviewed(review: Review, x: Array, due: Array, *seen: float) -> None:
@@ -228,15 +235,16 @@ def _reviewed(review: Review, x: Array, due: Array, *seen: float) -> None:
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)
 def _untuned(form: Form, context: Context) -> Executable:
-    return Executable(_remembered(form), context)
+    return Executable(lowered(form, None, context.store), context)
 
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)
-def _remembered(form: Form) -> Lowered:
-    return _traced(form, None)
+def _remembered(form: Form, store: Store | None) -> Lowered:
+    listing = form.listing.__module__, getattr(form.listing, "__name__", form.listing)
+    return recalled((listing, *form[1:]), _program(form, None), store)
 
 
-def _traced(form: Form, M: Inverse | None) -> Lowered:
+def _program(form: Form, M: Inverse | None) -> Program:
     def listing(v: Namespace) -> None:
         preconditioner: LinearMap = PythonMap("M") if M is None else Rounded(M)
         if form.preconditioner in ELEMENTWISE:
@@ -245,7 +253,7 @@ def _traced(form: Form, M: Inverse | None) -> Lowered:
         matrix = Shifted(matrix, v.shift) if form.is_shifted else matrix
         restarts.solve(v, form.listing, matrix, preconditioner, form.from_M)
 
-    program = Program(
+    return Program(
         listing,
         b=vector(form.dtype, form.rows),
         x0=vector(form.dtype, form.rows),
@@ -255,4 +263,3 @@ def _traced(form: Form, M: Inverse | None) -> Lowered:
         due=array("d", mode="inout"),
         **dict.fromkeys(("rtol", "atol", "maxiter", "guessed", "reports", "shift"), scalar()),
     )
-    return Lowered(program)

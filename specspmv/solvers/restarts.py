@@ -102,7 +102,7 @@ def _return_best(v: Namespace) -> None:
     well reduce the error while the residual grows. So may one that NaN has ended in mid-cycle.
     """
     eps, _ = limits(v)
-    is_short = (v.limit_reached > 0) & (v.iterations < v.given(v.b.length))
+    is_short = (v.limit_reached > 0) & (v.iterations < v.length_of(v.b))
     allowed = where(is_short, v.least / math.sqrt(eps), v.goal)
     allowed = where(v.failure == NOT_FINITE, v.least - v.rounding, allowed)
     with v.when(~((v.residual <= allowed) & (v.rounding <= v.least)) & isfinite(v.least)):

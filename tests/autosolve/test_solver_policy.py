@@ -9,7 +9,7 @@ from price_list import set_price, without_direct_solves
 from saddle_points import joined, staggered
 
 from specspmv import Solver, gallery, preconditioners
-from specspmv.autosolve import mixed, stages
+from specspmv.autosolve import mixed, policy, stages
 from specspmv.runtime.store import Store
 from specspmv.solvers import arguments, driver
 from specspmv.solvers.cg import listing as cg
@@ -42,6 +42,21 @@ def test_a_hard_matrix_moves_to_multigrid_and_the_next_run_starts_there(monkeypa
     assert "Using: cg with jacobi" in Solver(mass, threads=1, rtol=0.9e-8).explain()
 
 
+def test_an_earlier_winner_is_judged_again_only_once_it_falls_behind(monkeypatch, tmp_path):
+    def reviewed(b):
+        reviews.clear()
+        solved(Solver(A, M="jacobi", threads=1, cache=tmp_path), A, b)
+        return reviews.copy()
+
+    reviews, A = [], gallery.poisson(60, 60)
+    monkeypatch.setattr("specspmv.autosolve.journal.WORTH_CACHING", 0)
+    monkeypatch.setattr(policy, "review", lambda _, history, *rest: reviews.append(history[-1][0]))
+    smooth, rough = np.ones(3600), np.random.default_rng(0).standard_normal(3600)
+    first = reviewed(smooth)
+    assert first and not reviewed(smooth)
+    assert min(reviewed(rough)) > max(first)
+
+
 @pytest.mark.parametrize(
     "entry", [b"", b"[]", b'[["cg", "best"], 1, []]', b'[["cg", "ichol"], 1, null]']
 )
@@ -54,7 +69,7 @@ def test_a_foreign_cache_entry_is_ignored(entry, monkeypatch):
 def test_hierarchies_of_any_depth_share_one_compiled_control_flow():
     cycles = [preconditioners.amg(gallery.poisson(side, side))._inverse for side in (20, 60)]
     forms = [driver.Form(cg, "d", c.levels[0].rows, "kernels") for c in cycles]
-    shallow, deep = map(driver.lowered, forms, cycles)
+    shallow, deep = map(driver.lowered, forms, cycles, [None, None])
     assert len(cycles[0].levels) < len(cycles[1].levels) and shallow.control == deep.control
 
 

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import specspmv
-from specspmv import Plan, gallery
+from specspmv import Plan, gallery, solvers
 from specspmv.ir.builder import Builder
 from specspmv.ir.types import I64
 from specspmv.runtime import jit, shipped, store, target
 from specspmv.runtime.context import Context
 from specspmv.runtime.store import Store
+from specspmv.solvers import driver
 from specspmv.tuning import calibration
 
 A = gallery.mesh(60)
@@ -177,3 +178,17 @@ def test_the_calibration_serves_only_the_processor_that_it_was_made_on(ship, mon
     assert calibration._kept(None, "rates", lambda: "measured") == [1.0, 2.0]
     monkeypatch.setattr(calibration, "host", lambda: replace(target.host(), cpu="another"))
     assert calibration._kept(None, "rates", lambda: "measured") == "measured"
+
+
+@pytest.mark.parametrize("solver", [solvers.cg, solvers.minres, solvers.gmres])
+def test_a_program_that_was_traced_for_one_length_serves_others(ship, monkeypatch, solver):
+    def solve(cache, side=7):
+        driver._remembered.cache_clear()
+        grid, b = gallery.poisson(side, side), np.arange(side * side, dtype=float)
+        x, info = solver(specspmv.tune(grid, method=Plan("csr"), cache=cache), b, rtol=1e-9)
+        assert info == 0 and np.linalg.norm(grid @ x - b) < 1e-6 * np.linalg.norm(b)
+
+    ship(solve)
+    monkeypatch.setattr(driver.restarts, "solve", None)  # which tracing would call
+    for side in (6, 23):
+        solve(False, side)
