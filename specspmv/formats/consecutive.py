@@ -37,6 +37,7 @@ from specspmv.formats.slice_loops import (
 )
 from specspmv.runtime.arrays import Array
 
+USUAL_STEPS = 14  # of a stencil whose code takes about as long to compile as any loop's
 _NO_ENTRIES = np.empty((0, 0), np.int64)
 
 
@@ -82,7 +83,7 @@ def run_parts(
     if budget and (shapes := distinct(problem.context, found.digests + is_full, len(groups))):
         lengths = found.steps[shapes.firsts]
         work = np.bincount(shapes.codes, minlength=len(lengths)) * (lengths + 1) * problem.lanes
-        common = np.flatnonzero(work > WORTHWHILE * (problem.nnz + problem.rows))
+        common = np.flatnonzero(_earns_code(problem, work, lengths))
         for shape in common[np.argsort(-work[common], kind="stable")]:
             if lengths[shape] <= budget:
                 budget -= lengths[shape]
@@ -98,8 +99,13 @@ def stencil_steps(problem: Problem, found: Survey, budget: int) -> int:
     """About how much of its budget `run_parts` will use, from the sampled groups that it takes."""
     _, firsts, counts = np.unique(found.digests, return_index=True, return_counts=True)
     lengths, rows_each = found.steps[firsts], problem.rows / max(1, len(sample(problem)))
-    is_common = counts * (lengths + 1) * rows_each > WORTHWHILE * (problem.nnz + problem.rows)
+    is_common = _earns_code(problem, counts * (lengths + 1) * rows_each, lengths)
     return min(budget, int(lengths[is_common & (lengths <= budget)].sum()))
+
+
+def _earns_code(problem: Problem, work: Array, steps: Array) -> Array:
+    """Whether each stencil has enough of the work to be unrolled. A long one is slow to compile."""
+    return work > WORTHWHILE * np.maximum(steps / USUAL_STEPS, 1) * (problem.nnz + problem.rows)
 
 
 def _stencil_part(problem: Problem, groups: Array, steps: Array, tiles: Tiles) -> Part | None:

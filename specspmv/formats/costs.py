@@ -108,6 +108,11 @@ def weight(problem: Problem) -> int:
         return 0
     if not problem.changing and (values.itemsize == 1 or mostly_repeated(problem)):
         return 1
+    return line_cycles(problem)
+
+
+def line_cycles(problem: Problem) -> int:
+    """The weight of its values if they are not compressed."""
     limits = problem.threads * cache_bytes(2), cache_bytes(3) // 2, 1.5 * cache_bytes(3)
     level = sum(problem.nbytes > limit for limit in limits) + (problem.matrix.dtype.itemsize > 8)
     return _BY_LEVEL[-1 if problem.lanes == WARP else min(level, len(limits))]

@@ -106,12 +106,16 @@ def load_scalar(routine: Routine, context: Context) -> Code:
     return _load(routine, portable(host(), scalar=True), context.store)
 
 
-def readiness(routine: Routine, store: Store | None) -> str:
-    """What `load_scalar` would find: the code "loaded", "stored" on disk, or "absent"."""
-    target = portable(host(), scalar=True)
+def readiness(routine: Routine, store: Store | None, target: Target | None = None) -> str:
+    """Whether the code is "loaded", "stored" on disk, or "absent". No target means scalar."""
+    target = portable(target) if target else portable(host(), scalar=True)
     if (routine, target) in _loaded:
         return "loaded"
     return "stored" if stored(_key(routine, target), store) else "absent"
+
+
+def is_shipped(routine: Routine, target: Target) -> bool:
+    return shipped.get(_key(routine, portable(target))) is not None
 
 
 def stored(key: str, store: Store | None) -> bytes | None:

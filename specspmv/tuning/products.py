@@ -33,6 +33,7 @@ from specspmv.tuning.features import features
 from specspmv.tuning.general import plain_plan
 from specspmv.tuning.payback import repays
 from specspmv.tuning.prices import Prices, note_code, share
+from specspmv.tuning.shipped_loops import on_shipped_loops
 from specspmv.tuning.tunable import CacheKey, Tunable
 
 # A product over both limits is freed while another is packed. That bounds the memory of a search,
@@ -126,6 +127,12 @@ class TunableProduct(Tunable[BuiltProduct]):
             raise NotApplicable(
                 f"{built.product.plan} takes over {costs.MAX_GROWTH} times the bytes of CSR"
             )
+
+    def hastened(self, built: BuiltProduct, calls: float) -> BuiltProduct:
+        if built.layout is None or not self.backend.IS_HOST:
+            return built
+        product = on_shipped_loops(self.problem, built.layout, built.product, calls)
+        return BuiltProduct(built.layout, product)
 
     def likeness(self, built: BuiltProduct) -> object:
         return likeness(built.product)

@@ -42,6 +42,7 @@ EFFORTS = {
 # A limited search times only the plans that a trained model puts nearest its best.
 MODELLED_MOST, MODELLED_SPREAD = 3, 1.03
 HASTE = 0.12  # so a build that takes twice as long must gain 8%
+HASTY_CALLS = 1000  # that a prediction expects, where it is to compile only for a small gain
 ANALYSIS_SECONDS = 0.02  # spent before any build, so a far cheaper one saves little
 OVERDUE = 2.5  # times the usual set-up, beyond which no gain makes up for a build in haste
 FIRST_BATCH = 0.8  # the share of the budget that it may take

@@ -73,6 +73,10 @@ class Tunable(Protocol[Built]):
         """Raise NotApplicable if it should be used only when the user names its method."""
         return
 
+    def hastened(self, built: Built, calls: float) -> Built:
+        """An untimed build, less any compiling that so many calls would not repay."""
+        return built
+
     def is_bulky(self, built: Built) -> bool:
         """Whether it is too large to keep while a plan that shares nothing with it is built."""
         return False

@@ -19,7 +19,7 @@ from specspmv.tuning.prices import Price, share
 from specspmv.tuning.progress import progress
 from specspmv.tuning.record import Source, Tuning
 from specspmv.tuning.runner import TimingRunner
-from specspmv.tuning.search import EFFORTS, HASTE, Expected, ranking, search
+from specspmv.tuning.search import EFFORTS, HASTE, HASTY_CALLS, Expected, ranking, search
 from specspmv.tuning.tunable import Built, Tunable
 
 
@@ -137,6 +137,8 @@ class Tuner:
                 built = tunable.build(plan, None) if kept is None else kept
                 if not self.method:
                     tunable.admit(built)
+                if not self.method and self.effort == "predict":
+                    built = tunable.hastened(built, self.calls or HASTY_CALLS)
             except NotApplicable as reason:
                 refusal = str(reason)  # its traceback would keep the refused arrays
             else:

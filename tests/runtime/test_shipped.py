@@ -12,13 +12,16 @@ from numpy.testing import assert_allclose
 
 import specspmv
 from specspmv import Plan, gallery, solvers
+from specspmv.formats.kernel import Kernel
 from specspmv.ir.builder import Builder
 from specspmv.ir.types import I64
+from specspmv.methods.method import Estimate
 from specspmv.runtime import jit, shipped, store, target
 from specspmv.runtime.context import Context
 from specspmv.runtime.store import Store
 from specspmv.solvers import driver
 from specspmv.tuning import calibration
+from specspmv.tuning.products import TunableProduct
 
 A = gallery.mesh(60)
 x = np.random.default_rng(0).standard_normal(60)
@@ -192,3 +195,17 @@ def test_a_program_that_was_traced_for_one_length_serves_others(ship, monkeypatc
     monkeypatch.setattr(driver.restarts, "solve", None)  # which tracing would call
     for side in (6, 23):
         solve(False, side)
+
+
+def test_a_prediction_takes_a_shipped_loop_unless_its_calls_repay_compiling(ship, monkeypatch):
+    def kernels(**options):
+        compiled.clear()
+        product = specspmv.tune(B, effort="predict", cache=False, **options) @ v
+        return [routine for routine in compiled if isinstance(routine, Kernel)], product.tobytes()
+
+    plan, B = Plan("unroll", values="fast"), gallery.mesh(3000)
+    B.data, v = np.arange(B.nnz) % 100.0, np.random.default_rng(0).random(3000)
+    monkeypatch.setattr(TunableProduct, "candidates", lambda *_: {plan: Estimate(1e-5, 1e-3)})
+    compiled = ship(lambda cache: specspmv.tune(B, method=Plan("unroll"), cache=cache))
+    (none, plain), (some, compressed) = kernels(), kernels(calls=10**9)
+    assert not none and some and plain == compressed

@@ -74,13 +74,16 @@ def stacks(context: Context) -> Cases:
 
 def short_rows(context: Context) -> Cases:
     A = matrices.of_lengths([0, 0, 0, 1, 1, *range(1, SHORT_STEPS + 1)], 256)
-    yield from ((B, INDEXED.replace(unrolled=48)) for B in (*matrices.widths(A), matrices.tall(A)))
+    many = A[np.arange(matrices.WIDE + A.shape[0]) % A.shape[0]]  # only the rows need wide indices
+    for B in (*matrices.widths(A), matrices.tall(A), many):
+        yield B, INDEXED.replace(unrolled=48)
 
 
 def stencils(context: Context) -> Cases:
     yield from ((matrices.grid(*grid), PATTERNS) for grid in GRIDS)
-    for offsets in [0], [-1, 1], [-50, -1, 1, 50]:
-        yield gallery.banded(2000, offsets), PATTERNS
+    sides = [-50, -1, 0, 1, 50, 100], [-100, -50, -1, 0, 1, 50]  # of a thin box
+    for offsets in [0], [-1, 1], [-50, -1, 1, 50], *sides:
+        yield gallery.banded(4000, offsets), PATTERNS
     yield matrices.tall(gallery.poisson(20_000)), PATTERNS
 
 
