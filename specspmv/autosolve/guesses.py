@@ -165,7 +165,7 @@ def _programs(context: Context, dtype: str, rows: int) -> tuple[Executable, Exec
     combination = Program(combine, **common, coordinates=array(dtype), x=x._replace(mode="inout"))
 
     def linked(name: str, program: Program) -> Executable:
-        lowered = recalled((__name__, name, dtype), program, context.store)
+        lowered = recalled((__name__, name, dtype), program)
         return Executable(lowered.of_length(rows), context)
 
     return linked("project", projection), linked("combine", combination)

@@ -12,8 +12,7 @@ from specspmv.program.fusion import fused
 from specspmv.program.language import Program
 from specspmv.program.segments import Segmented
 from specspmv.program.steps import ANY_LENGTH, Repeat, Step, mentions, numbered
-from specspmv.runtime import jit
-from specspmv.runtime.store import Store
+from specspmv.runtime import shipped
 
 
 class Lowered:
@@ -63,17 +62,16 @@ class Lowered:
         return [(self.actual(length), vectors) for length, vectors in self._shapes]
 
 
-def recalled(name: object, program: Program, store: Store | None) -> Lowered:
-    """A program without kernels or given vectors, traced only if the package and cache lack it.
+def recalled(name: object, program: Program) -> Lowered:
+    """A program without kernels or given vectors, which is traced only if the package lacks it.
 
-    The `repr` of `name` tells it from all others. It is kept among the machine code, which must be
-    trusted as much as a pickle.
+    The `repr` of `name` tells it from all others. It is a pickle, and so is never put in a cache.
     """
-    if entry := jit.stored(key := repr(("program", name)), store):
+    if entry := shipped.get(key := repr(("program", name))):
         return pickle.loads(entry)
     lowered = Lowered(program)
-    if store:
-        store.put("code", key, pickle.dumps(lowered))
+    if shipped.building:
+        shipped.building.put("code", key, pickle.dumps(lowered))
     return lowered
 
 

@@ -21,6 +21,8 @@ FILE = Path(__file__).with_name(f"shipped.{sys.implementation.cache_tag}.bin")
 _SIZE = struct.Struct("<I")
 _RECORD = struct.Struct("<32sII")  # the entry's name, where it starts after the index, and its size
 
+building: Store | None = None  # what the file will be gathered from, while the package is built
+
 
 def get(key: str) -> bytes | None:
     """What `Store.get` gave for this key when the package was built."""

@@ -1,7 +1,7 @@
 """The one driver of the Krylov methods: it makes a program of a listing, A and M, and runs it.
 
 A program is traced once for each `Form`, and linked once for each set of kernels. Unless M has
-kernels of its own it serves every length, and so is kept with the code. The functions with scipy's
+kernels of its own it serves every length, and so comes with the package. The functions with scipy's
 signatures and `Solver` run the very same ones.
 """
 
@@ -39,7 +39,6 @@ from specspmv.program.steps import ANY_LENGTH
 from specspmv.program.symbols import LinearMap
 from specspmv.runtime.arrays import Array
 from specspmv.runtime.context import Context
-from specspmv.runtime.store import Store
 from specspmv.solvers import restarts
 from specspmv.solvers.maps import Diagonal, Rounded, Shifted, adapted
 from specspmv.spmm.many_vectors import ManyVectors
@@ -178,9 +177,7 @@ class Driver:
         else:
             context = Context.of(None, cache=True)
             self._executable = (
-                Executable(lowered(form, M, context.store), context)
-                if M
-                else _untuned(form, context)
+                Executable(lowered(form, M), context) if M else _untuned(form, context)
             )
         return self._executable
 
@@ -201,7 +198,7 @@ class Driver:
             matrices = {"A": kernels.pipeline}
             matrices |= {"single": self.single.kernels(columns).pipeline} if self.single else {}
             order = passes.for_linking(A, blocking, "A")
-            return Executable(lowered(form, M, A.context.store), A.context, order, matrices)
+            return Executable(lowered(form, M), A.context, order, matrices)
 
         # A kept program would go on with the layout's old values after an update.
         return linked() if layout else A.compiled((form, blocking), linked, M or self.single)
@@ -216,12 +213,12 @@ def trim_workspaces(executable: Executable, tuned: TunedMatrix | None) -> None:
             tuned.keep_only_workspace_of(executable)
 
 
-def lowered(form: Form, M: Inverse | None, store: Store | None) -> Lowered:
+def lowered(form: Form, M: Inverse | None) -> Lowered:
     """The traced program, which is kept for as long as M lives."""
     if M is None:
         is_short = form.rows < getattr(form.listing, "restart", 0)  # which shortens the cycles
         general = form if is_short else form._replace(rows=ANY_LENGTH)
-        return _remembered(general, store).of_length(form.rows)
+        return _remembered(general).of_length(form.rows)
     known = _with_inverse.setdefault(M, {})
     return known.get(form) or known.setdefault(form, Lowered(_program(form, M)))
 
@@ -235,13 +232,13 @@ def _reviewed(review: Review, x: Array, due: Array, *seen: float) -> None:
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)
 def _untuned(form: Form, context: Context) -> Executable:
-    return Executable(lowered(form, None, context.store), context)
+    return Executable(lowered(form, None), context)
 
 
 @functools.lru_cache(REMEMBERED_PROGRAMS)
-def _remembered(form: Form, store: Store | None) -> Lowered:
+def _remembered(form: Form) -> Lowered:
     listing = form.listing.__module__, getattr(form.listing, "__name__", form.listing)
-    return recalled((listing, *form[1:]), _program(form, None), store)
+    return recalled((listing, *form[1:]), _program(form, None))
 
 
 def _program(form: Form, M: Inverse | None) -> Program:

@@ -129,7 +129,8 @@ class TunableProduct(Tunable[BuiltProduct]):
             )
 
     def hastened(self, built: BuiltProduct, calls: float) -> BuiltProduct:
-        if built.layout is None or not self.backend.IS_HOST:
+        """Not for a matrix that has come again, since its arrays are about to be cached."""
+        if built.layout is None or self._was_seen or not self.backend.IS_HOST:
             return built
         product = on_shipped_loops(self.problem, built.layout, built.product, calls)
         return BuiltProduct(built.layout, product)

@@ -1,6 +1,7 @@
 """Sparing a prediction the compiler: a rare loop on compressed values has a shipped one on plain.
 
-Both make the same sums in the same order, and so give the same bits.
+Both make the same sums in the same order, and so give the same bits. A constant is the exception:
+LLVM lets the rows of a block share its product with `x`, which is then rounded before it is added.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.backends.product import SCALED, Packed, Product
 from specspmv.formats import costs
 from specspmv.formats.arrays import flattened
-from specspmv.formats.encodings import Plain, ValueArrays, encode
+from specspmv.formats.encodings import Constant, Plain, ValueArrays, encode
 from specspmv.formats.layout import Layout, Part
 from specspmv.formats.source import Source
 from specspmv.methods.method import LOOP_SECONDS
@@ -30,7 +31,8 @@ def on_shipped_loops(problem: Problem, layout: Layout, product: Product, calls: 
     room = costs.MAX_GROWTH * problem.nbytes - product.nbytes
     line_seconds = costs.line_cycles(problem) * costs.SECONDS / product.plan.threads
     for index, (part, packed) in enumerate(zip(layout.parts, product.parts, strict=True)):
-        if jit.readiness(product.kernel(packed, dtype), context.store, context.target) != "absent":
+        readiness = jit.readiness(product.kernel(packed, dtype), context.store, context.target)
+        if readiness != "absent" or Constant() in packed.encodings:
             continue
         growth = _plain_bytes(problem, part) - sum(a.nbytes for a in flattened(packed.values))
         is_repaid = repays(Price(LOOP_SECONDS), future=calls * growth / LINE_BYTES * line_seconds)

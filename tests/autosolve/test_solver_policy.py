@@ -69,7 +69,7 @@ def test_a_foreign_cache_entry_is_ignored(entry, monkeypatch):
 def test_hierarchies_of_any_depth_share_one_compiled_control_flow():
     cycles = [preconditioners.amg(gallery.poisson(side, side))._inverse for side in (20, 60)]
     forms = [driver.Form(cg, "d", c.levels[0].rows, "kernels") for c in cycles]
-    shallow, deep = map(driver.lowered, forms, cycles, [None, None])
+    shallow, deep = map(driver.lowered, forms, cycles)
     assert len(cycles[0].levels) < len(cycles[1].levels) and shallow.control == deep.control
 
 

@@ -61,7 +61,9 @@ def ship(tmp_path, monkeypatch, restart):
 
     def ship(work):
         restart()
-        work(tmp_path / "build")
+        with monkeypatch.context() as patch:
+            patch.setattr(shipped, "building", Store(tmp_path / "build"))
+            work(tmp_path / "build")
         shipped.write(Store(tmp_path / "build"), tmp_path / "shipped")
         monkeypatch.setattr(shipped, "FILE", tmp_path / "shipped")
         return restart()
@@ -209,3 +211,12 @@ def test_a_prediction_takes_a_shipped_loop_unless_its_calls_repay_compiling(ship
     compiled = ship(lambda cache: specspmv.tune(B, method=Plan("unroll"), cache=cache))
     (none, plain), (some, compressed) = kernels(), kernels(calls=10**9)
     assert not none and some and plain == compressed
+
+
+def test_a_prediction_of_blocks_of_one_value_has_the_bits_of_its_plan(ship, monkeypatch):
+    plan, B = Plan("oski", height=3, width=3, values="fast"), gallery.blocks(300, 3)
+    B.data[:], v = 0.1, np.random.default_rng(0).random(B.shape[1])
+    monkeypatch.setattr(TunableProduct, "candidates", lambda *_: {plan: Estimate(1e-5, 1e-3)})
+    ship(lambda cache: specspmv.tune(B, method=plan.replace(values="plain"), cache=cache))
+    op = specspmv.tune(B, effort="predict", cache=False)
+    assert np.array_equal(op @ v, specspmv.tune(B, method=op.plan, cache=False) @ v)

@@ -25,6 +25,7 @@ from specspmv.plan import Plan
 from specspmv.preconditioners.saddle import saddle
 from specspmv.runtime import shipped, target
 from specspmv.runtime.context import Context
+from specspmv.runtime.store import Store
 from specspmv.spmm.product import MOST_SUMS
 from specspmv.tools.precompile import loops, matrices
 from specspmv.tools.precompile.matrices import GRIDS, UNEVEN, Matrix
@@ -50,7 +51,8 @@ def tasks() -> list[Task]:
 
 def isolate() -> None:
     """Keep code that was shipped before from a process, so that all it needs goes to its cache."""
-    shipped.FILE = Path(os.environ["SPECSPMV_CACHE_DIR"], "none")
+    shipped.building = Store(Path(os.environ["SPECSPMV_CACHE_DIR"]))
+    shipped.FILE = shipped.building.folder / "none"
     warnings.simplefilter("ignore", RuntimeWarning)  # solves are cut short
     gc.disable()  # the process ends within seconds
 
