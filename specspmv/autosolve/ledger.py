@@ -92,10 +92,8 @@ class Ledger:
     def is_on_course(self, stage: Stage, history: Sequence[Progress]) -> bool:
         """Whether an earlier run's winner is doing no worse than then, and on no more solves."""
         allowed = policy.MARGIN * self._won.get(stage, 0) * history[0].digits
-        return (
-            self.workload.recalled >= self.workload.waiting
-            and history[-1].iterations <= allowed < math.inf
-        )
+        has_no_more = self.workload.recalled >= self.workload.waiting
+        return has_no_more and history[-1].iterations <= allowed < math.inf
 
     def outlook(self, stage: Stage) -> Outlook:
         setups, single, survey = self.setups, self.setups.single, self.survey

@@ -11,7 +11,7 @@ from specspmv.program.control import Control, calls
 from specspmv.program.fusion import fused
 from specspmv.program.language import Program
 from specspmv.program.segments import Segmented
-from specspmv.program.steps import ANY_LENGTH, Repeat, Step, mentions, numbered
+from specspmv.program.steps import ANY_LENGTH, Repeat, Step, actual, mentions, numbered
 from specspmv.runtime import shipped
 
 
@@ -20,13 +20,13 @@ class Lowered:
 
     `variables` are in the order of their slots. `temporaries` has, for each segment, the vectors
     that no other uses, and that hold nothing from one run of it to the next. `presets`, `constants`
-    and `capacities` are the trace's.
+    and `capacities` are the trace's, and `length` is what ANY_LENGTH stands for.
     """
 
     def __init__(self, program: Program) -> None:
         steps, self.parameters, trace = traced = program.traced()
         self.presets, self.constants = trace.presets, trace.constants
-        self.capacities, self._length = trace.capacities, ANY_LENGTH
+        self.capacities, self.length = trace.capacities, ANY_LENGTH
         self._shapes = [  # the length of a vector or a row, or a block's two sides
             (p.length // p.block.vectors, p.block.vectors) if p.block else (p.length, 0)
             for p in program.parameters.values()
@@ -47,19 +47,16 @@ class Lowered:
     def of_length(self, length: int) -> Lowered:
         """The same program, with `length` in place of ANY_LENGTH."""
         twin = copy.copy(self)
-        twin._length = length
+        twin.length = length
         twin.segments = [
-            [group._replace(length=twin.actual(group.length)) for group in segment]
+            [group._replace(length=actual(group.length, length)) for group in segment]
             for segment in self.segments
         ]
         return twin
 
-    def actual(self, length: int) -> int:
-        return self._length if length == ANY_LENGTH else length
-
     @property
     def argument_shapes(self) -> list[tuple[int, int]]:
-        return [(self.actual(length), vectors) for length, vectors in self._shapes]
+        return [(actual(length, self.length), vectors) for length, vectors in self._shapes]
 
 
 def recalled(name: object, program: Program) -> Lowered:

@@ -173,6 +173,11 @@ class RunSegment(Step):
 VectorStep: TypeAlias = Assign | Reduce | Multiply | Project | AddCombination
 
 
+def actual(length: int, given: int) -> int:
+    """A length in a program that was linked for the `given` one."""
+    return given if length == ANY_LENGTH else length
+
+
 def is_vector_step(step: Step) -> bool:
     if isinstance(step, Assign):
         return step.target.shape in ("vector", "row")

@@ -83,9 +83,8 @@ class Trace:
 
     def preset(self, value: complex | LengthOf) -> Variable:
         """A scalar that holds `value` from the start."""
-        variable = self.variable(
-            "scalar", "D" if isinstance(value, complex) and value.imag else "d"
-        )
+        is_complex = isinstance(value, complex) and value.imag
+        variable = self.variable("scalar", "D" if is_complex else "d")
         self.presets[variable] = value
         self.read_only.add(variable.storage)
         return variable

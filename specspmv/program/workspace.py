@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from specspmv.program.compiler import Lowered
 from specspmv.program.control import STATE
 from specspmv.program.linker import Linker
 from specspmv.program.partial_sums import CELL
-from specspmv.program.steps import TRUTH, LengthOf, Variable
+from specspmv.program.steps import TRUTH, LengthOf, Variable, actual
 from specspmv.runtime import entry, jit
 from specspmv.runtime.arrays import Array, address, aligned_empty
 from specspmv.runtime.target import LINE_BYTES
@@ -27,7 +27,7 @@ class MemoryMap(NamedTuple):
 
     A workspace has three blocks of `sizes` bytes: scalars, other variables, and scratch. Slot s of
     the frame is at `offsets[s]` in `blocks[s]`, or is set otherwise if that is -1. `scalars` are
-    the first block's contents at the start, and `actual` resolves a variable's length.
+    the first block's contents at the start, and `length` is what ANY_LENGTH stands for.
     """
 
     slots: dict[object, int]
@@ -35,7 +35,7 @@ class MemoryMap(NamedTuple):
     offsets: Array
     sizes: tuple[int, int]
     scalars: Array
-    actual: Callable[[int], int]
+    length: int
 
 
 class Blueprint(NamedTuple):
@@ -64,7 +64,7 @@ def memory_map(lowered: Lowered, linker: Linker) -> MemoryMap:
         return offset + -(-size // LINE_BYTES) * LINE_BYTES
 
     def stride_bytes(variable: Variable) -> int:
-        size = lowered.actual(variable.length) * np.dtype(variable.dtype).itemsize
+        size = actual(variable.length, lowered.length) * np.dtype(variable.dtype).itemsize
         lines = -(-size // LINE_BYTES)
         return (lines + (STAGGER - lines) % PAGE_LINES) * LINE_BYTES
 
@@ -73,7 +73,7 @@ def memory_map(lowered: Lowered, linker: Linker) -> MemoryMap:
             return preset
         if preset.padded:
             return stride_bytes(preset.vector) // np.dtype(preset.vector.dtype).itemsize
-        return lowered.actual(preset.vector.length)
+        return actual(preset.vector.length, lowered.length)
 
     for variable in lowered.variables:
         if variable.shape == "scalar":
@@ -91,7 +91,7 @@ def memory_map(lowered: Lowered, linker: Linker) -> MemoryMap:
     for scratch, size in linker.scratch_bytes.items():
         sizes[1] = place(scratch, 2, sizes[1], size)
     first = np.array(scalars, CELL)
-    return MemoryMap(slots, blocks, offsets, (sizes[0], sizes[1]), first, lowered.actual)
+    return MemoryMap(slots, blocks, offsets, (sizes[0], sizes[1]), first, lowered.length)
 
 
 class Workspace:
@@ -101,7 +101,7 @@ class Workspace:
         plan = blueprint.memory
         scalars, variables = shared or (plan.scalars.copy(), aligned_empty(plan.sizes[0], np.uint8))
         self.memory = scalars, variables, aligned_empty(plan.sizes[1], np.uint8)
-        self._slots, self._actual, self._code = plan.slots, plan.actual, blueprint.code
+        self._slots, self._length, self._code = plan.slots, plan.length, blueprint.code
         self._frame = aligned_empty(len(plan.offsets), np.int64)
         self._frame[:] = np.array([*map(address, self.memory), 0])[plan.blocks] + plan.offsets
         self._frame[list(blueprint.constants)] = list(map(address, blueprint.constants.values()))
@@ -117,7 +117,7 @@ class Workspace:
     def view(self, variable: Variable) -> Array:
         """A numpy view of a scalar or a vector, for use while the program is paused."""
         dtype = np.dtype("d" if variable.dtype == TRUTH else variable.dtype)
-        shape = () if variable.shape == "scalar" else (self._actual(variable.length),)
+        shape = () if variable.shape == "scalar" else (actual(variable.length, self._length),)
         size = dtype.itemsize * (shape or (1,))[0]
         memory = (ctypes.c_char * size).from_address(int(self._frame[self._slots[variable]]))
         return np.ndarray(shape, dtype, memoryview(memory))
