@@ -364,6 +364,11 @@ WITHOUT_CODE = {"to csr", "factors"}  # the analysis is charged for the factors'
 # Two cores cannot tell serial work from parallel precisely, so the fit is told what is known.
 SERIAL = {"superlu", "pyamg", "to csr", "replay"}
 PARALLEL = {"csr", "many vectors", *PRODUCTS, "chebyshev", "block cg with jacobi"}
+# The traits that a share depends on, if any. The general loops replace scipy's one thread.
+TRAITS = {
+    "general": {"usual / threads", "short rows / threads", "far"},
+    "many vectors": {"usual", "short rows", "far"},
+}
 SHARES: dict[str, Case] = {
     "general": after_general,
     "packing": partial(after_packing, False),

@@ -92,11 +92,12 @@ class Timer(NamedTuple):
                 while len(turns) < TURNS and turns[0].seconds < LONG_SECONDS:
                     turns.append(self._once(name, context))
                 yield self._sample("set-ups", name, min(turns, key=_seconds), context)
+        traits = Size.of(self.A, context).traits()
         for name in self.chosen(cases.SHARES):
             with suppress(ValueError):
                 calls = cases.SHARES[name](self.A, context)
                 before, after = timing.race(dict(enumerate(calls)), 5).values()
-                yield Sample("shares", name, self.matrix, {"share": 1}, after / before)
+                yield Sample("shares", name, self.matrix, traits, after / before)
 
     def cold(self, name: str, readiness: str) -> Iterator[Sample]:
         """The first set-up of a process, once the pool has its code."""

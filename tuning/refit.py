@@ -21,7 +21,7 @@ from statistics import geometric_mean
 import loop_cycles
 import numpy as np
 import price_timing
-from price_cases import PARALLEL, SERIAL
+from price_cases import PARALLEL, SERIAL, TRAITS
 from price_timing import Sample
 from scipy.optimize import least_squares, nnls
 
@@ -93,17 +93,13 @@ def refit_prices(files: Sequence[Path], options: argparse.Namespace) -> None:
     for sample in _one_for_each_case(Sample(*json.loads(s)) for s in kept.read_text().splitlines()):
         groups[sample.kind][sample.name].append(sample)
     present, refitted = prices.table(), {}
-    for kind in ("operations", "set-ups"):
+    for kind, unit in {"operations": "s", "set-ups": "s", "shares": ""}.items():
         refitted[kind] = present[kind] | {
             name: _untimed(present[kind].get(name, {}), found)
             | fit(found, partial(_may_matter, kind, name))
             for name, found in groups[kind].items()
         }
-        print(kind, *report(groups[kind], present[kind], refitted[kind]), sep="\n")
-    usual = {name: _usual(found) for name, found in groups["shares"].items()}
-    refitted["shares"] = present["shares"] | usual
-    lists = ({k: {"share": v} for k, v in each["shares"].items()} for each in (present, refitted))
-    print("shares", *report(groups["shares"], *lists, unit=""), sep="\n")
+        print(kind, *report(groups[kind], present[kind], refitted[kind], unit=unit), sep="\n")
     if options.write:
         prices.FILE.write_text(_formatted(refitted))
 
@@ -128,15 +124,13 @@ def _untimed(present: Coefficients, samples: Sequence[Sample]) -> dict[str, floa
 
 def _may_matter(kind: str, name: str, term: str) -> bool:
     """A pass on the pool has no serial part but waiting for memory."""
+    if kind == "shares":
+        return term in TRAITS.get(name, {"usual"})
     if name in SERIAL and (term.endswith("/ threads") or term == "hand-overs"):
         return False
     if kind == "set-ups":
         return term != "hand-overs"
     return term != "sampled" and not (name in PARALLEL and term in ("entries", "rows", "flops"))
-
-
-def _usual(samples: Sequence[Sample]) -> float:
-    return round(geometric_mean(sample.measured for sample in samples), 3)
 
 
 def _formatted(table: Mapping[str, Mapping[str, object]]) -> str:

@@ -117,8 +117,10 @@ class MatrixKernels:
         return work.vectors > 1 or not has_mostly_empty_rows(problem)
 
     def gain(self, tier: Tier, work: Work) -> float:
+        if tier is Tier.GENERAL:
+            return 1 - share("general", self._size(work.transposed))
         if tier is Tier.PREDICTED and work.vectors > 1:
-            return 1 - share("many vectors")
+            return 1 - share("many vectors", self._size(work.transposed))
         if tier is Tier.PACKED and self._ragged.get(work.transposed):
             return 1 - share("packing of ragged rows")
         below = share("packing") if tier is Tier.PREDICTED and self._can_pack else 1
@@ -234,8 +236,11 @@ class MatrixKernels:
 
     def _price_list(self, variant: object) -> Prices:
         dtype = floating_type(self.matrix)
-        size = Size.of(self.matrix, self._context)._replace(itemsize=dtype.itemsize)
-        return Prices.sized(size, self._context, variant or dtype.char)
+        return Prices.sized(self._size(False), self._context, variant or dtype.char)
+
+    def _size(self, transposed: bool) -> Size:
+        rows, itemsize = self.matrix.shape[transposed], floating_type(self.matrix).itemsize
+        return Size(rows, self.matrix.data.size, itemsize, self._context.threads)
 
     def _csr(self, transposed: bool) -> Any:
         """Unsorted columns and duplicates are kept, since the general loops do not mind them."""

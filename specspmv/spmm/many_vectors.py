@@ -38,7 +38,7 @@ from specspmv.spmm.shared_sums import on_shared_sums, shares_sums
 from specspmv.spmm.tunable import BuiltSpMM, TunableSpMM
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Price, Prices, note_code, share
+from specspmv.tuning.prices import Price, Prices, Size, note_code, share
 
 CALL_SECONDS = 5e-6  # that a move also saves, since only then does a product get its shortcut
 LEAST_WORK = 4000  # entries times vectors: with fewer, the call takes longer than any kernel
@@ -158,7 +158,8 @@ class ManyVectors:
             block, effort = key[1], _effort(tuned)
             prices = Prices.of(tuned.problem.matrix, tuned.context, block.vectors, variant=key)
             name = "predict" if effort == "predict" or block.order == "F" else "measure"
-            saving = (1 - share("many vectors")) * prices.operation("many vectors")
+            left = share("many vectors", Size.of(tuned.problem.matrix, tuned.context))
+            saving = (1 - left) * prices.operation("many vectors")
             self._offers[key] = prices.setup(SET_UPS[name]), saving
         return self._offers[key]
 

@@ -7,7 +7,7 @@ times a coefficient from `prices.json`, which `tuning/refit.py` fits. A set-up a
 code, by whether that is loaded, stored in the package or the cache, or absent.
 
 What faster kernels will gain cannot be known before they are made. So the list has only the usual
-`share` that they leave of the time.
+`share` that they leave of the time, which for a few depends on the `traits` of the matrix.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from specspmv.tuning.calibration import Rates
 FILE = Path(__file__).with_name("prices.json")
 THREAD_ENTRIES = 2000  # that a thread needs, to be worth handing them over
 SAMPLED_ENTRIES = 30_000  # about the most that an analysis by sampling looks at
+MOST_SHARE = 0.95  # by a matrix's traits, so that a job that is long enough still tries
 # Tuning nearly always needs some loops that no earlier matrix has, so its code is never all loaded.
 OWN_LOOPS = {"predict", "measure"}
 # By where the code is. What is "unkept" is absent too, and no cache would keep it.
@@ -60,15 +61,25 @@ class Size(NamedTuple):
 
     def counts(self) -> dict[str, float]:
         """Each is counted in full, for serial work, and as one thread's part of parallel work."""
-        entries, rows = self.nnz * (self.itemsize + 4) / 12, self.rows * self.itemsize / 8
-        beyond = min((12 * entries + 24 * rows) / cache_bytes(3), 1)  # the share from memory
+        entries, rows, beyond, threads = self._work()
         whole = {"entries": entries, "rows": rows, "flops": self.flops * self.itemsize / 8}
         whole |= {"far entries": beyond * entries, "far rows": beyond * rows}
-        threads = max(1, min(self.threads, int(self.nnz + self.flops) // THREAD_ENTRIES))
         parts = {f"{name} / threads": count / threads for name, count in whole.items()}
         return (
             whole | parts | {"hand-overs": threads > 1, "sampled": min(self.nnz, SAMPLED_ENTRIES)}
         )
+
+    def traits(self) -> dict[str, float]:
+        """What a gain can depend on: how much of the work is the rows' own, and from memory."""
+        entries, rows, beyond, threads = self._work()
+        whole = {"usual": 1, "short rows": rows / max(rows + entries, 1), "far": beyond}
+        return whole | {f"{name} / threads": trait / threads for name, trait in whole.items()}
+
+    def _work(self) -> tuple[float, float, float, int]:
+        """Entries and rows as if of float64, the share that is from memory, and useful threads."""
+        entries, rows = self.nnz * (self.itemsize + 4) / 12, self.rows * self.itemsize / 8
+        threads = max(1, min(self.threads, int(self.nnz + self.flops) // THREAD_ENTRIES))
+        return entries, rows, min((12 * entries + 24 * rows) / cache_bytes(3), 1), threads
 
 
 class Prices:
@@ -119,12 +130,15 @@ class Prices:
         return self._known[kind, name]
 
 
-def share(name: str) -> float:
+def share(name: str, size: Size | None = None) -> float:
     """The usual share of an operation's time that is left after a set-up.
 
     Those of kernels are over plain CSR, but "general" is over scipy, and "measure" over "predict".
+    One that depends on the matrix needs its `size`, for one vector.
     """
-    return float(table()["shares"][name])
+    traits = size.traits() if size else {"usual": 1}
+    left: float = sum(traits[t] * factor for t, factor in table()["shares"][name].items())
+    return min(left, MOST_SHARE) if size else left
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from specspmv.autosolve import policy
 from specspmv.autosolve.policy import Outlook, Progress
 from specspmv.autosolve.stages import DIRECT, DirectCosts, Stage, StageCosts
 from specspmv.tuning.calibration import Rates
-from specspmv.tuning.prices import Prices, Size, table
+from specspmv.tuning.prices import Prices, Size
 
 JACOBI, ICHOL, AMG = (Stage("cg", name) for name in ("jacobi", "ichol", "amg"))
 SIZE, RATES = Size(300_000, 2_100_000, 8, 2), Rates(cycle=0, call=1)  # so a call is a second
@@ -27,7 +27,7 @@ def made_up_prices(monkeypatch):
     set_price(monkeypatch, "ichol", calls=0.15, compile=1.5)
     set_price(monkeypatch, "amg", calls=0.41, compile=2.5)
     for name, left in {"single": 0.5, "single on a grid": 0.31}.items():
-        monkeypatch.setitem(table()["shares"], name, left)
+        set_price(monkeypatch, name, "shares", usual=left)
 
 
 def replay(digits, untried, at=LARGE, stage=JACOBI):

@@ -68,3 +68,10 @@ def test_a_cache_that_cannot_be_written_is_not_counted_on_to_keep_code(tmp_path,
     (tmp_path / "file").touch()
     monkeypatch.setattr(prices, "_loaded", {})
     assert Prices.of(gallery.poisson(30), Context.of(1, tmp_path / "file")).setup("amg").kept == 0
+
+
+def test_the_general_loops_gain_more_on_more_threads_and_every_move_gains_something():
+    one, many = (prices.Size(10**5, 10**6, 8, threads) for threads in (1, 16))
+    assert prices.share("general", many) < prices.share("general", one) / 4
+    hardest = prices.Size(10**8, 10**8, 8, 1)
+    assert all(prices.share(name, hardest) < 1 for name in prices.table()["shares"])

@@ -55,13 +55,13 @@ def test_stored_timings_are_reported_and_replace_only_their_own_prices(
     monkeypatch.setattr(prices, "FILE", shutil.copy(prices.FILE, tmp_path / "prices.json"))
     samples = samples_of(wanted, kind="operations", name="csr")
     samples += samples_of(wanted, kind="set-ups", name="amg")
-    samples += [refit.Sample("shares", "packing", "", {"share": 1}, left) for left in (0.2, 0.8)]
+    samples += [refit.Sample("shares", "packing", "", {"usual": 1}, left) for left in (0.2, 0.8)]
     (tmp_path / "kept").write_text("\n".join(map(json.dumps, samples)))
     refit.main(["prices", "--samples", str(tmp_path / "kept"), "--write"])
     changes = {
         "operations": {"csr": wanted},
         "set-ups": {"amg": wanted | {k: before["set-ups"]["amg"][k] for k in ("load", "compile")}},
-        "shares": {"packing": 0.4},
+        "shares": {"packing": {"usual": 0.4}},
     }
     assert json.loads(prices.FILE.read_text()) == {k: before[k] | changes[k] for k in before}
     (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("amg"))
