@@ -12,12 +12,21 @@ from specspmv.ir.values import Value, number
 from specspmv.plan import NotApplicable
 from specspmv.runtime.arrays import Array, aligned_empty
 from specspmv.runtime.passes import compiled
+from specspmv.runtime.target import cache_bytes
 from specspmv.trisolve.packed import SolveLayout
 from specspmv.trisolve.row_blocks import RowBlockArrays, RowBlockLoop
 from specspmv.trisolve.triangle import Triangle, magnitude
 
 # A block's square of dense values: its carried columns, its own from OWN, and two more.
 OWN, PIVOT, GROWTH, PITCH = 8, 24, 25, 32
+BYTES_PER_CYCLE = 16  # that reach a core from beyond its second cache
+
+
+def table_cycles(triangle: Triangle, height: int) -> float:
+    """What reading the blocks' dense tables adds to a solve that the second cache cannot hold."""
+    itemsize = triangle.values.itemsize
+    is_far = (itemsize + 4) * triangle.entries + 2 * itemsize * triangle.rows > cache_bytes(2)
+    return is_far * height * triangle.rows * itemsize / BYTES_PER_CYCLE
 
 
 def block_values(triangle: Triangle, layout: SolveLayout, inverts: bool) -> tuple[Array, ...]:

@@ -27,7 +27,7 @@ from specspmv.methods.method import Parameters, Settings
 from specspmv.plan import NotApplicable, Plan
 from specspmv.runtime.arrays import Array
 from specspmv.trisolve.block_packer import block_layout
-from specspmv.trisolve.diagonal_blocks import GROWTH, OWN, PIVOT, block_values
+from specspmv.trisolve.diagonal_blocks import GROWTH, OWN, PIVOT, block_values, table_cycles
 from specspmv.trisolve.kernel import SolveContext
 from specspmv.trisolve.methods.method import SHARED, SolveMethod
 from specspmv.trisolve.packed import SolveLayout
@@ -133,6 +133,7 @@ class InvertedBlocks(SolveMethod):
             cycles = (0.5 * covered + 0.95 * (1 - covered) * padding) * entries
             cycles += (4.5 + 40 * min(1, 2 * found.ragged) / (height + 8)) * rows
             cycles += found.graded * (entries + 5 * rows)  # for the blocks that are solved again
+            cycles += table_cycles(triangle, height)
             yield {"height": height, "carry": carry, "shared": shared, "runs": is_grid}, cycles
 
     def variations(self, triangle: Triangle, plan: Plan) -> Iterator[Settings]:

@@ -21,7 +21,7 @@ from specspmv.methods.method import Parameters, Settings
 from specspmv.plan import Plan
 from specspmv.runtime.arrays import Array
 from specspmv.trisolve.block_packer import block_layout
-from specspmv.trisolve.diagonal_blocks import OWN, PIVOT, block_values
+from specspmv.trisolve.diagonal_blocks import OWN, PIVOT, block_values, table_cycles
 from specspmv.trisolve.kernel import SolveContext
 from specspmv.trisolve.methods.method import SHARED, SolveMethod
 from specspmv.trisolve.packed import SolveLayout
@@ -68,6 +68,7 @@ class SupernodalPanels(SolveMethod):
             # Each row brings the panel those of its columns that the row before it lacks.
             filled = min(1 + (height - 1) * (1 - found.shared), 3 * found.padding)
             cycles = (0.2 + 0.8 / height) * filled * triangle.entries
+            cycles += table_cycles(triangle, height)
             yield {"height": height}, cycles + (6 + height / 4 + 24 / height) * triangle.rows
 
     def variations(self, triangle: Triangle, plan: Plan) -> Iterator[Settings]:
