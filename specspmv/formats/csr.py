@@ -14,6 +14,7 @@ from specspmv.runtime.tasks import balanced
 
 # Tiles start at one of about so many places, at most so many rows apart: that spares a pass.
 PLACES, COARSEST = 2048, 64
+HEAVY = 0.25  # of a thread's work, between two places: a tile may then start at any row there
 
 
 def row_layout(
@@ -23,7 +24,14 @@ def row_layout(
     indptr, rows = problem.matrix.indptr, problem.rows
     step = min(rows // PLACES | 1, COARSEST)
     places = np.append(np.arange(0, rows, step), rows)
-    cycles = np.diff(indptr[places] * (work * costs.SCALAR_ENTRY) + places * costs.SCALAR_ROW)
+
+    def between(places: Array) -> Array:
+        return np.diff(indptr[places] * (work * costs.SCALAR_ENTRY) + places * costs.SCALAR_ROW)
+
+    cycles = between(places)
+    if threads > 1 and step > 1 and cycles.max() > (limit := HEAVY * cycles.sum() / threads):
+        within = places[:-1][cycles > limit, None] + np.arange(step)
+        cycles = between(places := np.union1d(places, within[within < rows]))
     cuts = balanced(cycles, tile_count(cycles.sum(), rows, threads))
     tiles, arrays = Tiles(places[cuts]), CsrArrays(indptr, columns)
     part = Part("rows", loop, arrays, (Stream(None),), tiles.bounds, run_sums(cycles, cuts))

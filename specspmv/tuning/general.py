@@ -9,6 +9,7 @@ from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import is_symmetric
 from specspmv.formats import costs, shared_columns
 from specspmv.formats.csr import row_cycles
+from specspmv.formats.general import LONG_ROW
 from specspmv.formats.row_loops import WINDOW
 from specspmv.plan import Plan
 from specspmv.runtime.context import Context
@@ -26,6 +27,7 @@ DIA_FROM, DIA_COVERAGE = 300_000, 0.97
 # Rows are ragged if this share of them differ in length from the next, and if those are more than
 # a branch predictor learns by heart.
 RAGGED_SHARE, RAGGED_ROWS, SAMPLED_ROWS = 0.5, 10_000, 512
+SAMPLED_ENTRIES = 32
 
 
 def plain_plan(problem: Problem) -> Plan:
@@ -34,7 +36,16 @@ def plain_plan(problem: Problem) -> Plan:
     if has_ragged_rows(problem):
         return Plan("csr", threads, flat=True)
     vectorised = has_long_rows(problem.nnz, problem.rows, problem.context)
-    return Plan("csr", threads, vectorised=vectorised)
+    return Plan("csr", threads, vectorised=vectorised or is_mostly_in_long_rows(problem))
+
+
+def is_mostly_in_long_rows(problem: Problem) -> bool:
+    """Whether most of a sample of its entries are, however short the mean row is."""
+    indptr = problem.matrix.indptr
+    entries = np.arange(0, problem.nnz, problem.nnz // SAMPLED_ENTRIES + 1, dtype=indptr.dtype)
+    ends = np.searchsorted(indptr, entries, "right")
+    long = int(np.count_nonzero(indptr[ends] - indptr[ends - 1] >= LONG_ROW))
+    return 2 * long > len(entries)
 
 
 def has_ragged_rows(problem: Problem) -> bool:
