@@ -14,6 +14,8 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.passes import chunks, compiled, parallel
 
 SAMPLED_ENTRIES = 8000  # enough to know a fill ratio to a few percent
+# Of the entries. In the training records, blocks have next to no wins where fewer are.
+ADJACENT_SHARE = 0.35
 _NO_COLUMN = 1 << 62
 
 
@@ -40,6 +42,17 @@ def blocks(problem: Problem, height: int, width: int, every: int = 1) -> Blocks:
     found = Blocks(indptr, columns, np.empty(size, np.uint16), entries)
     count = _merge(problem.context, A.indptr, A.indices, problem.rows, height, width, every, *found)
     return Blocks(indptr, columns[:count], found.masks[:count], entries)
+
+
+@fact
+def may_have_blocks(problem: Problem) -> bool:
+    """Whether enough of a few entries are followed by one in the next column."""
+    columns, step = problem.matrix.indices, problem.nnz // 512 + 1
+    # The squares keep the sample from aliasing with the rows' lengths.
+    turns = np.arange((problem.nnz - 1) // step)
+    entries = turns * step + turns * turns % 509 % step
+    adjacent = int(np.count_nonzero(columns[entries + 1] - columns[entries] == 1))
+    return adjacent >= ADJACENT_SHARE * len(entries)
 
 
 @fact

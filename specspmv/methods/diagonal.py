@@ -16,8 +16,8 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from specspmv.analysis.diagonals import MAX_DIAGONALS, filled_diagonals
-from specspmv.analysis.load_patterns import RUN, sampled_survey
+from specspmv.analysis.diagonals import MAX_DIAGONALS, MIN_FILL, filled_diagonals
+from specspmv.analysis.load_patterns import RUN, group_entries, sample, sampled_survey
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import is_symmetric
 from specspmv.analysis.values import kind
@@ -155,8 +155,9 @@ class Dia(Method):
         yield {"symmetric": worth_halving and not problem.changing and is_symmetric(problem)}
 
     def has_own_loop(self, problem: Problem) -> bool:
-        steps = sampled_survey(problem, RUN).steps
-        if len(steps) and np.count_nonzero(steps <= MAX_DIAGONALS) < costs.WORTHWHILE * len(steps):
+        steps, entries = sampled_survey(problem, RUN).steps, group_entries(problem)[sample(problem)]
+        is_banded = steps <= np.minimum(MAX_DIAGONALS, entries / (MIN_FILL * problem.lanes))
+        if np.count_nonzero(is_banded) < costs.WORTHWHILE * len(steps):
             return False
         offsets, covered = filled_diagonals(problem)
         on_diagonals = covered ** (_height(problem) / 2) * len(offsets) * problem.rows

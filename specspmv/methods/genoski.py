@@ -19,7 +19,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from specspmv.analysis.blocks import blocks, sampled_masks
+from specspmv.analysis.blocks import blocks, may_have_blocks, sampled_masks
 from specspmv.analysis.problem import Problem, fact
 from specspmv.formats import costs
 from specspmv.formats.arrays import T
@@ -123,6 +123,9 @@ class Genoski(Method):
 
     def candidates(self, problem: Problem) -> Iterator[Settings]:
         yield {"side": min((4, 2), key=lambda side: _cycles(problem, side))}
+
+    def has_own_loop(self, problem: Problem) -> bool:
+        return may_have_blocks(problem)
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         return Estimate.of(problem, _cycles(problem, plan["side"]), loops=12)

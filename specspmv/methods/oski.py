@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from specspmv.analysis.blocks import Blocks, blocks, fill
+from specspmv.analysis.blocks import Blocks, blocks, fill, may_have_blocks
 from specspmv.analysis.problem import Problem
 from specspmv.analysis.rows import histogram
 from specspmv.formats import costs
@@ -64,6 +64,9 @@ class Bcsr(Method):
     def candidates(self, problem: Problem) -> Iterator[Settings]:
         height, width = min(SHAPES, key=lambda shape: _cycles(problem, *shape))
         yield {"height": height, "width": width}
+
+    def has_own_loop(self, problem: Problem) -> bool:
+        return may_have_blocks(problem)
 
     def estimate(self, problem: Problem, plan: Plan) -> Estimate:
         # An idle lane stands for `height` rows.

@@ -18,11 +18,16 @@ from specspmv.runtime.target import LINE_BYTES, cache_bytes
 from specspmv.tuning.calibration import calibration
 
 Features = dict[str, float]
+# Those of `_structure`. They take longer than all the rest, and tell a model nothing that the
+# methods' estimates do not, so none is fitted to them. The rule, and older models, read some.
+STRUCTURAL = frozenset(
+    ("log_stencils", "log_patterns", "lines_per_entry", "log_reach", "adjacent_share")
+) | {"stacked_share", *(f"block_fill_{side}" for side in (2, 3, 4))}
 
 
 @fact
-def features(problem: Problem) -> Features:
-    parts = _processor, _sizes, _lengths, _values, _structure, _lane_fill
+def features(problem: Problem, structural: bool = True) -> Features:
+    parts = _processor, _sizes, _lengths, _values, *[_structure] * structural, _lane_fill
     return {name: round(float(v), 3) for part in parts for name, v in part(problem).items()}
 
 

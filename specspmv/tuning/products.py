@@ -29,7 +29,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.timing import Call
 from specspmv.tuning import candidates, model, packed_cache
-from specspmv.tuning.features import features
+from specspmv.tuning.features import STRUCTURAL, features
 from specspmv.tuning.general import plain_plan
 from specspmv.tuning.payback import repays
 from specspmv.tuning.prices import Prices, note_code, share
@@ -71,7 +71,8 @@ class TunableProduct(Tunable[BuiltProduct]):
             viable = candidates.viable(problem, offered)
             self.is_modelled = problem.target.simd.name in trained.simds
             note_code(problem.context, problem.matrix.dtype.char, "predict", "measure", "recall")
-            return trained.predict(features(problem), problem.target.simd.name, viable)
+            found = features(problem, structural=not STRUCTURAL.isdisjoint(trained.inputs))
+            return trained.predict(found, problem.target.simd.name, viable)
         # The model knows only CPUs, so elsewhere the methods' own estimates rank the plans.
         plans = [
             plan.replace(**{n: off for n, off in backend.UNUSED.items() if n in plan.parameters})

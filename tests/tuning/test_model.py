@@ -11,11 +11,14 @@ from repository import STORED
 
 import specspmv
 from specspmv import Plan, gallery, methods
+from specspmv.analysis.problem import Problem
 from specspmv.backends.product import Product
 from specspmv.methods.method import Estimate
 from specspmv.runtime import timing
+from specspmv.runtime.context import Context
 from specspmv.runtime.store import Store
 from specspmv.tuning import decisions, model, products
+from specspmv.tuning import features as feature_list
 from specspmv.tuning.rule import Rule
 from specspmv.tuning.search import ranking
 from specspmv.tuning.trees import Trees
@@ -241,3 +244,32 @@ def test_more_calls_buy_a_prediction_and_then_a_search(tmp_path):
 def test_calls_must_be_a_count(calls):
     with pytest.raises(ValueError, match="calls"):
         specspmv.tune(MESH, calls=calls)
+
+
+def test_a_prediction_samples_the_structure_only_for_a_model_that_reads_it(monkeypatch, tmp_path):
+    A, shipped, sampled = gallery.mesh(400), model.load(model.SHIPPED), []
+    structure = feature_list._structure
+    assert structure(Problem(A, Context())).keys() == feature_list.STRUCTURAL
+    monkeypatch.setattr(feature_list, "_structure", lambda p: sampled.append(p) or structure(p))
+    specspmv.tune(A, effort="predict", cache=False)
+    assert not sampled
+    replace(shipped, inputs=(*shipped.inputs, "log_reach")).save(older := tmp_path / "model.json")
+    specspmv.tune(A, effort="predict", cache=False, model=older)
+    assert len(sampled) == 1
+
+
+@pytest.mark.parametrize(
+    ("A", "expected"),
+    [
+        (gallery.blocks(3000, 2), True),
+        (gallery.blocks(30, 3), True),
+        (gallery.graph(5000, 8), False),
+        (gallery.poisson(30, 30, 30), False),
+    ],
+    ids=["pairs", "small", "graph", "grid"],
+)
+def test_blocks_are_offered_only_where_entries_lie_side_by_side(A, expected):
+    offered = {
+        plan.method for plan in products.TunableProduct(Problem(A, Context())).candidates(None)
+    }
+    assert ("oski" in offered) == ("genoski" in offered) == expected

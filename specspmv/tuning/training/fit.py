@@ -10,6 +10,7 @@ import numpy as np
 
 from specspmv.runtime.arrays import Array
 from specspmv.tuning.calibration import GATHER, PACE
+from specspmv.tuning.features import STRUCTURAL
 from specspmv.tuning.inputs import departures, describe, learnable, on_threads, tabulate
 from specspmv.tuning.model import TRUST, Model
 from specspmv.tuning.rule import Rule
@@ -18,14 +19,16 @@ from specspmv.tuning.training.records import Record
 from specspmv.tuning.trees import Trees
 
 # Counts and depths. The ratio and the build pick the winner, so the favourite's can be coarse.
-# Five times the nodes choose no better, and every first prediction would wait for them.
-RATIO_TREES, BUILD_TREES, COARSE_TREES = (80, 5), (60, 4), (40, 4)
+# Three times the nodes choose no better, and every first prediction would wait for them.
+RATIO_TREES, BUILD_TREES, COARSE_TREES = (120, 5), (60, 4), (40, 4)
 # The learning rates of all the trees add up to the first, and none exceeds the second.
 TOTAL_RATE, MAX_RATE = 25, 0.2
 LEAF_SAMPLES = 16  # fewer timings than this teach nothing: of a leaf, or of a setting
 TREE_SAMPLES = 8000  # each tree sees only so many, which saves time and costs no accuracy
 OWN_WEIGHT = 4  # on the errors of one's own timings, and again on their chance of being seen
 MAX_LOG_SLOWDOWN = 1.25  # log2 of a slowdown beyond which it does not matter how slow a plan is
+# The shipped records have plans with blocks for every matrix, and a prediction only for some.
+UNLEARNT = {GATHER, *STRUCTURAL, "oski_speed", "genoski_speed"}
 
 
 def learnt_settings(records: Sequence[Record]) -> set[str]:
@@ -40,7 +43,7 @@ def fit(own: Sequence[Record], shipped: Sequence[Record] = ()) -> Model:
     rule, settings = fit_rule(own or shipped), learnt_settings(records)
     records, shares = _training_set(records, settings), [OWN_WEIGHT] * len(own) + [1] * len(shipped)
     described = [row for r in records for row in describe(r.features, r.estimates)]
-    inputs = tuple(sorted({name for row in described for name in row} - {GATHER}))
+    inputs = tuple(sorted({name for row in described for name in row} - UNLEARNT))
     samples = tabulate(described, inputs)
     counts = [len(record.plans) for record in records]
     firsts = np.cumsum([0, *counts[:-1]])
