@@ -16,8 +16,8 @@ from specspmv.formats.layout import offsets
 from specspmv.ir.semiring import OPERATIONS, PLUS_TIMES
 from specspmv.runtime.arrays import Array
 
-# Work is done in batches, so that the temporaries of a large matrix stay small.
-BATCH_ENTRIES, BATCH_ROWS = 1 << 18, 1 << 16
+# Work is done in batches, so that the temporaries stay small: fresh pages are slow to map.
+BATCH_ENTRIES, BATCH_ROWS = 1 << 18, 1 << 13
 
 
 class WrongProduct(RuntimeError):
@@ -28,10 +28,9 @@ class Reference:
     """A random `x` with its reference product, to compare kernels with up to rounding."""
 
     def __init__(self, problem: Problem) -> None:
-        A, rng = problem.matrix, np.random.default_rng(0)
-        precision = np.finfo(A.dtype)
+        A, precision = problem.matrix, np.finfo(problem.matrix.dtype)
         parts = A.dtype.itemsize // precision.dtype.itemsize
-        self.x = (rng.random(problem.cols * parts, precision.dtype) * 4 - 2).view(A.dtype)
+        self.x = _uniform(problem.cols * parts, precision.dtype).view(A.dtype)
         if {problem.semiring.add, problem.semiring.multiply} & {"or", "and"}:
             self.x[self.x < 0] = 0
         self._problem = problem
@@ -104,6 +103,14 @@ class Reference:
             extreme = np.exp(_by_row("plus", abs(np.log(abs(terms))), indptr))
             return np.where(np.isfinite(8 * extreme), abs(self.expected[rows]), np.inf)
         return np.zeros(len(rows), terms.dtype)
+
+
+def _uniform(count: int, dtype: np.dtype[Any]) -> Array:
+    """The same numbers between -2 and 2 each time."""
+    numbers: Array = np.random.default_rng(0).random(count, dtype)
+    numbers *= 4
+    numbers -= 2
+    return numbers
 
 
 def _allowed(scale: Array, lengths: Array) -> Array:

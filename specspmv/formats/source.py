@@ -17,7 +17,7 @@ from specspmv.runtime.context import Context
 from specspmv.runtime.lazy import cached_property
 from specspmv.runtime.passes import chunks, parallel
 
-FEW_ITEMS = 1 << 16  # which numpy takes in less time than finding our own code
+FEW_ITEMS = 1 << 14  # which numpy takes in less time than finding our own code
 WORDS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}  # so that types of one size share that code
 
 

@@ -49,9 +49,9 @@ def is_assembled(entries: Stored) -> bool:
 
 def indices_ascend(indices: np.ndarray, indptr: np.ndarray) -> bool:
     """Whether they do in each row. It is several times quicker than scipy's own test."""
-    in_order = np.ones(len(indices) + 1, bool)
+    in_order = np.empty(len(indices) + 1, bool)
     np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
-    in_order[indptr] = True
+    in_order[indptr] = in_order[-1] = True
     return bool(in_order.all())
 
 

@@ -6,14 +6,24 @@ import mmap
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from specspmv.runtime.system import SYSTEM
 
 # The bytes of a copy that is worth a call to the system, and whose products need no huge pages.
 ON_SMALL_PAGES = range(1 << 20, 32 << 20)
+REUSED_BYTES = 16 << 20
 
 trim = SYSTEM.trim_heap
+
+
+def reuse_freed_blocks() -> None:
+    """Have temporaries of up to REUSED_BYTES take the pages of earlier ones, and not fresh ones.
+
+    glibc maps each block anew that is over 128 kB, and larger than any that it has had back.
+    """
+    np.empty(REUSED_BYTES, np.uint8)
 
 
 def discard(array: NDArray[Any]) -> None:

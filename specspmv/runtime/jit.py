@@ -18,7 +18,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from specspmv.ir.module import Module
-from specspmv.runtime import shipped
+from specspmv.runtime import heap, shipped
 from specspmv.runtime.context import Context
 from specspmv.runtime.slots import keep_forever
 from specspmv.runtime.store import Store, entry_name
@@ -92,6 +92,7 @@ def start() -> None:
     with contextlib.suppress(ValueError), LLVM_LOCK:  # first use refuses an unknown processor
         _shared_engine(host().triple)
     shipped.open_file()
+    heap.reuse_freed_blocks()
     SYSTEM.usable_cores()
     cache_bytes(3)
 
