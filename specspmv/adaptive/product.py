@@ -152,7 +152,7 @@ class AdaptiveProduct(Generic[K]):
         """Book the products since the last review, change tier if that is due, and time one."""
         self._book(tier_set, kernel, kernel.gap - 1)
         kernel.gap = kernel.countdown = 1
-        if tier_set.scipy_seconds < math.inf and self._lock.acquire(blocking=False):
+        if tier_set.knows_scipy and self._lock.acquire(blocking=False):
             try:
                 start = self._clock()
                 if not self.is_building:

@@ -16,6 +16,7 @@ from specspmv.tuning.prices import Price
 
 FURTHER_VECTOR = 0.5  # what each vector after the first adds to scipy's time, in multiplies
 SAMPLES = 5  # timings whose median stands for a tier
+COLD_SECONDS = 0.004  # a first product under this may be mostly waiting for fresh pages and code
 
 Multiply = Callable[[Array], Array]
 
@@ -117,6 +118,12 @@ class TierSet:
         """Estimate scipy's time for this block from that for one vector."""
         self.scipy_seconds = multiply_seconds * (1 + FURTHER_VECTOR * (self.work.vectors - 1))
         self.best.samples.append(self.scipy_seconds)
+
+    @property
+    def knows_scipy(self) -> bool:
+        """Whether its time can be trusted: as the rival of the other tiers, and for credit."""
+        is_first = self.calls[Tier.SCIPY] == 1 and len(self.built) == 1
+        return (COLD_SECONDS if is_first else 0) <= self.scipy_seconds < math.inf
 
     def products(self, tier: Tier) -> int:
         """How many have run on it. Threads that multiply at once may lose a few counts."""

@@ -146,6 +146,15 @@ def test_a_dozen_long_products_leave_scipy_after_the_first_on_an_empty_cache():
     assert Script([0.08, 0.02], [0.15]).run(2) == Tier.GENERAL
 
 
+def test_a_cold_first_product_does_not_hide_a_slower_tier():
+    script = Script([3e-3, 1e-3], [0.001])
+    script.run(1)
+    script.times[Tier.SCIPY] = 5e-4
+    script.run(30)
+    assert Tier.GENERAL in script.built
+    assert script.product.tier(X) == Tier.SCIPY
+
+
 def test_a_slower_tier_is_dropped_and_seldom_tried_again():
     script = Script([1e-3, 2e-3], [0.001])
     assert script.run(30) == Tier.SCIPY and script.built == [Tier.SCIPY, Tier.GENERAL]
