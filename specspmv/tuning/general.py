@@ -11,6 +11,7 @@ from specspmv.formats import costs, shared_columns
 from specspmv.formats.csr import row_cycles
 from specspmv.formats.general import LONG_ROW
 from specspmv.formats.row_loops import WINDOW
+from specspmv.ir.simd import WARP
 from specspmv.plan import Plan
 from specspmv.runtime.context import Context
 from specspmv.tuning.candidates import threads_for
@@ -23,18 +24,21 @@ SELL_FROM, SELL_PLAN = 100_000, Plan("compressed", values="plain")
 BLOCK_PLAN = Plan(
     "hybrid", sweeps="none", long=0, unrolled=0, indices="narrow", values="plain", prefetch=32
 )
+# The flat loop reads nothing while it adds up, so the processor stops fetching ahead by itself.
+STREAMED_PLAN = Plan("csr", flat=True, prefetch=128)
 DIA_FROM, DIA_COVERAGE = 300_000, 0.97
 # Rows are ragged if this share of them differ in length from the next, and if those are more than
 # a branch predictor learns by heart.
 RAGGED_SHARE, RAGGED_ROWS, SAMPLED_ROWS = 0.5, 10_000, 512
-SAMPLED_ENTRIES = 32
+PROBED_ENTRIES = 32
 
 
 def plain_plan(problem: Problem) -> Plan:
     """CSR as it is: nothing to analyse or pack, and the same kernel for every matrix."""
     threads = threads_for(problem, row_cycles(problem, stride=1) * costs.SECONDS)
     if has_ragged_rows(problem):
-        return Plan("csr", threads, flat=True)
+        is_streamed = costs.beyond_caches(problem) and problem.lanes != WARP
+        return (STREAMED_PLAN if is_streamed else Plan("csr", flat=True)).replace(threads=threads)
     vectorised = has_long_rows(problem.nnz, problem.rows, problem.context)
     return Plan("csr", threads, vectorised=vectorised or is_mostly_in_long_rows(problem))
 
@@ -42,7 +46,7 @@ def plain_plan(problem: Problem) -> Plan:
 def is_mostly_in_long_rows(problem: Problem) -> bool:
     """Whether most of a sample of its entries are, however short the mean row is."""
     indptr = problem.matrix.indptr
-    entries = np.arange(0, problem.nnz, problem.nnz // SAMPLED_ENTRIES + 1, dtype=indptr.dtype)
+    entries = np.arange(0, problem.nnz, problem.nnz // PROBED_ENTRIES + 1, dtype=indptr.dtype)
     ends = np.searchsorted(indptr, entries, "right")
     long = int(np.count_nonzero(indptr[ends] - indptr[ends - 1] >= LONG_ROW))
     return 2 * long > len(entries)

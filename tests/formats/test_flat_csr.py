@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import specspmv
 from specspmv import Plan, gallery
+from specspmv.formats import costs
 from specspmv.formats.row_loops import BUFFERED, WINDOW
 
 
@@ -25,3 +26,12 @@ def test_a_short_job_gets_it_only_for_many_short_rows_of_uneven_lengths():
     others = gallery.graph(3000, 8), gallery.poisson(150, 150), gallery.graph(12_000, 40)
     assert specspmv.tune(gallery.graph(20_000, 8), calls=1).plan["flat"]
     assert not any(specspmv.tune(A, calls=1).plan["flat"] for A in others)
+
+
+def test_it_prefetches_only_beyond_the_caches(monkeypatch):
+    A, x = gallery.graph(20_000, 8), np.linspace(1, 2, 20_000)
+    near = specspmv.tune(A, calls=1)
+    monkeypatch.setattr(costs, "cache_bytes", lambda level: 1 << 20)
+    far = specspmv.tune(A, calls=1)
+    assert far.plan == near.plan.replace(prefetch=128) != near.plan
+    np.testing.assert_array_equal(far @ x, near @ x)

@@ -20,6 +20,7 @@ from specspmv.adaptive.tiers import Tier, Work
 from specspmv.analysis.problem import Problem
 from specspmv.backends import cpu
 from specspmv.direct.estimate import guessed_size
+from specspmv.formats.source import FEW_ITEMS, selected
 from specspmv.matrix import gallery
 from specspmv.plan import Plan
 from specspmv.preconditioners.saddle import saddle
@@ -30,7 +31,7 @@ from specspmv.spmm.product import MOST_SUMS
 from specspmv.tools.precompile import loops, matrices
 from specspmv.tools.precompile.matrices import GRIDS, UNEVEN, Matrix
 from specspmv.tuned.matrix import TunedMatrix
-from specspmv.tuning.general import BLOCK_PLAN, SELL_PLAN
+from specspmv.tuning.general import BLOCK_PLAN, SELL_PLAN, STREAMED_PLAN
 from specspmv.tuning.prices import note_code
 from specspmv.tuning.tuner import Tuner
 
@@ -134,6 +135,8 @@ def _predictions(dtype: str) -> None:
         _multiply(graph, Plan("compressed", THREADS, reorder=True))  # it counts the columns' uses
     for A in usual:
         specspmv.tune(A, effort="predict", dtype=dtype, threads=THREADS).explain()
+    for index in (np.uint8, np.int32):  # for the codes of a table, and for entries
+        selected(Context.of(THREADS), np.ones(1, dtype), np.zeros(FEW_ITEMS, index))
     specspmv.tune(mesh, effort="predict", dtype=dtype, values="changing", threads=THREADS)
 
 
@@ -143,6 +146,7 @@ def _general_products(dtype: str) -> None:
     for A, index in product(shapes, [np.int32, np.int64]):
         A = A.astype(dtype)
         A.indices, A.indptr = A.indices.astype(index), A.indptr.astype(index)
+        _in_solver(A, STREAMED_PLAN, ["store"])
         kernels = MatrixKernels(A, Context.of(THREADS), Tuner())
         blocks = [(count,) for count in (2, 3, 4, 8)] if index is np.int32 else []
         for block in ((), *blocks):
