@@ -2,7 +2,8 @@
 
 The rows of a level that lead on to the next are a separator. Eliminating level after level would
 take the sum of their cubes. Dissection divides that by about the domain's thickness, which is the
-number of levels that the search takes to fill its cross-section.
+number of levels that the search takes to fill its cross-section. Hubs would bring all rows into a
+few levels, so the search passes them by, as the orderings do.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from specspmv.direct.graph import INDEX, prefetch_lists
+from specspmv.direct.orderings import are_hubs
 from specspmv.ir.builder import Builder
 from specspmv.ir.memory import Pointer
 from specspmv.ir.values import Value
@@ -25,19 +27,23 @@ FILLED = 0.8  # of the usual separator
 
 def guessed_size(context: Context, matrix: sp.csr_array) -> tuple[int, float]:
     """The entries of one triangle, and the multiply-adds that it takes."""
-    rows = matrix.shape[0]
-    levels, (queue, widths) = np.full(rows, -1, INDEX), np.zeros((2, rows + 1), INDEX)
-    deepest = _search(context, rows, matrix.indptr, matrix.indices, levels, queue, widths)
+    rows, is_hub = matrix.shape[0], are_hubs(np.diff(matrix.indptr))
+    hubs, levels = int(np.count_nonzero(is_hub)), np.subtract(is_hub, 1, dtype=INDEX)
+    queue, widths = np.zeros((2, rows + 1), INDEX)
+    deepest = _search(context, rows - hubs, matrix.indptr, matrix.indices, levels, queue, widths)
     sizes = widths[: deepest + 1] + 1.0
     cubes = float((sizes**3).sum())
     thickness = 1 + int(np.argmax(sizes >= FILLED * cubes / (sizes**2).sum()))
-    products = PRODUCTS * cubes / thickness
+    products = PRODUCTS * cubes / thickness + hubs**3 / 6
     return max(int(ENTRIES * (products * rows) ** 0.5), matrix.nnz // 2), products
 
 
 @compiled
 def _search(b: Builder, rows: Value, *arrays: Pointer) -> Value:
-    """Count each level's rows that have a neighbour in the next. Components follow one another."""
+    """Count each level's rows that have a neighbour in the next. Components follow one another.
+
+    It takes so many `rows`: those whose level is negative.
+    """
     indptr, indices, levels, queue, widths = arrays
     tail, level, origin = b.variable(0), b.variable(-1), b.variable(0)
     with b.loop(0, rows) as head:

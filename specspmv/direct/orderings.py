@@ -48,10 +48,14 @@ def nested_dissection(context: Context, graph: WeightedGraph) -> Array:
     return order
 
 
+def are_hubs(degrees: Array) -> Array:
+    return degrees > max(HUB * float(degrees.mean()), math.sqrt(len(degrees)))
+
+
 def _hubs_last(graph: WeightedGraph) -> tuple[Array, int]:
     """An order to start from, and the number of nodes in it before the hubs."""
     degrees = np.diff(graph.starts)
-    is_hub = degrees > max(HUB * len(graph.neighbours) / graph.nodes, math.sqrt(graph.nodes))
+    is_hub = are_hubs(degrees)
     others, hubs = np.flatnonzero(~is_hub), np.flatnonzero(is_hub)
     order = np.concatenate([others, hubs[degrees[hubs].argsort(kind="stable")]], dtype=INDEX)
     return order, len(others)

@@ -230,3 +230,11 @@ def test_a_singular_graph_is_solved_on_shifted_factors_of_our_own(monkeypatch):
     b = A @ np.random.default_rng(0).standard_normal(1500)
     assert np.linalg.norm(b - A @ solver.solve(b).x) <= 1e-8 * np.linalg.norm(b)
     assert "with a shift" in solver.explain()
+
+
+def test_a_dense_border_does_not_raise_the_guess():
+    A = gallery.poisson(60, 60)
+    border = sp.csr_array(np.ones((A.shape[0], 1)))
+    bordered = sp.block_array([[A, border], [border.T, None]], format="csr")
+    plain, found = (estimate.guessed_size(Context(), B)[1] for B in (A, bordered))
+    assert found == pytest.approx(plain)
