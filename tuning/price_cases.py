@@ -57,6 +57,14 @@ class Job(NamedTuple):
     times: float = 1
 
 
+class Rivals(NamedTuple):
+    """The calls before and after a set-up. Their `size` is the matrix's unless given."""
+
+    before: Call
+    after: Call
+    size: Size | None = None
+
+
 Case = Callable[[sp.csr_array, Context], Any]
 
 
@@ -235,9 +243,10 @@ def substitution(A: sp.csr_array, context: Context) -> Job:
     return Job(partial(T.solve, ones(A), ones(A)), Size.of(lower(A), context))
 
 
-def after_triangle(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
+def after_triangle(A: sp.csr_array, context: Context) -> Rivals:
     require(A.nnz >= SELL_FROM)
-    return substitution(A, context).call, partial(triangle(A, context)().solve, ones(A), ones(A))
+    before, size, _ = substitution(A, context)
+    return Rivals(before, partial(triangle(A, context)().solve, ones(A), ones(A)), size)
 
 
 def powers(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
@@ -368,6 +377,7 @@ PARALLEL = {"csr", "many vectors", *PRODUCTS, "chebyshev", "block cg with jacobi
 TRAITS = {
     "general": {"usual / threads", "short rows / threads", "far"},
     "many vectors": {"usual", "short rows", "far"},
+    "triangle": {"usual", "short rows", "far"},
 }
 SHARES: dict[str, Case] = {
     "general": after_general,

@@ -92,10 +92,10 @@ class Timer(NamedTuple):
                 while len(turns) < TURNS and turns[0].seconds < LONG_SECONDS:
                     turns.append(self._once(name, context))
                 yield self._sample("set-ups", name, min(turns, key=_seconds), context)
-        traits = Size.of(self.A, context).traits()
         for name in self.chosen(cases.SHARES):
             with suppress(ValueError):
-                calls = cases.SHARES[name](self.A, context)
+                *calls, size = cases.Rivals(*cases.SHARES[name](self.A, context))
+                traits = (size or Size.of(self.A, context)).traits()
                 before, after = timing.race(dict(enumerate(calls)), 5).values()
                 yield Sample("shares", name, self.matrix, traits, after / before)
 

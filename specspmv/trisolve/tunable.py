@@ -141,8 +141,9 @@ class TunableSolve(Tunable[PackedTriangle]):
     def shortcut(self, calls: float) -> Plan | None:
         if calls == math.inf:
             return None
-        saving = (1 - share("triangle")) * self._prices.operation("substitution")
-        if repays(self._prices.setup("triangle"), future=calls * saving):
+        prices = self._prices
+        saving = (1 - share("triangle", prices.size)) * prices.operation("substitution")
+        if repays(prices.setup("triangle"), future=calls * saving):
             return None
         threads, shared, _ = self._first_guess() if calls > SCHEDULE_SOLVES else (1, {}, 1)
         settings, _ = next(methods.named(PLAIN).candidates(self.triangle))
