@@ -193,8 +193,8 @@ def _encoded(problem: Problem, part: Part[Any], policy: str) -> list[Encoded]:
     """Encode a part's values. A small part stays plain, as that code is likeliest cached."""
     if policy == "column":
         return [(Constant(), ValueArrays(np.ones(1, problem.matrix.dtype)))] * len(part.streams)
-    size = sum(problem.nnz if s.order is None else len(s.order) for s in part.streams)
-    if policy != "plain" and size < WORTHWHILE * problem.nnz and kind(problem).distinct > 1:
+    is_small = part.slots(problem.nnz) < WORTHWHILE * problem.nnz
+    if policy != "plain" and is_small and kind(problem).distinct > 1:
         policy = "plain"
     return [encode(Source(problem, stream), policy) for stream in part.streams]
 

@@ -61,6 +61,10 @@ class Part(Generic[Arrays]):
     bounds: Array
     costs: Array
 
+    def slots(self, nnz: int) -> int:
+        """The values that it reads from a matrix with `nnz` entries, padding included."""
+        return sum(nnz if stream.order is None else len(stream.order) for stream in self.streams)
+
 
 @frozen
 class Layout:

@@ -7,14 +7,13 @@ LLVM lets the rows of a block share its product with `x`, which is then rounded 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from specspmv.analysis.problem import Problem
 from specspmv.backends.product import SCALED, Packed, Product
 from specspmv.formats import costs
 from specspmv.formats.arrays import flattened
 from specspmv.formats.encodings import Constant, Plain, ValueArrays, encode
-from specspmv.formats.layout import Layout, Part
+from specspmv.formats.layout import Layout
 from specspmv.formats.source import Source
 from specspmv.methods.method import LOOP_SECONDS
 from specspmv.runtime import jit
@@ -34,7 +33,8 @@ def on_shipped_loops(problem: Problem, layout: Layout, product: Product, calls: 
         readiness = jit.readiness(product.kernel(packed, dtype), context.store, context.target)
         if readiness != "absent" or Constant() in packed.encodings:
             continue
-        growth = _plain_bytes(problem, part) - sum(a.nbytes for a in flattened(packed.values))
+        encoded_bytes = sum(array.nbytes for array in flattened(packed.values))
+        growth = part.slots(problem.nnz) * dtype.itemsize - encoded_bytes
         is_repaid = repays(Price(LOOP_SECONDS), future=calls * growth / LINE_BYTES * line_seconds)
         no_values = [(Plain(), ValueArrays(problem.matrix.data[:0]))] * len(part.streams)
         twin = product.kernel(Packed.of(part, no_values), dtype)
@@ -42,8 +42,3 @@ def on_shipped_loops(problem: Problem, layout: Layout, product: Product, calls: 
             plain = [encode(Source(problem, stream), "plain") for stream in part.streams]
             parts[index], room = Packed.of(part, plain), room - growth
     return replace(product, parts=parts)
-
-
-def _plain_bytes(problem: Problem, part: Part[Any]) -> int:
-    count = sum(problem.nnz if s.order is None else len(s.order) for s in part.streams)
-    return int(count * problem.matrix.dtype.itemsize)

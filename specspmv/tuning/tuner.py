@@ -137,8 +137,8 @@ class Tuner:
                 built = tunable.build(plan, None) if kept is None else kept
                 if not self.method:
                     tunable.admit(built)
-                if not self.method and self.effort == "predict":
-                    built = tunable.hastened(built, self.calls or HASTY_CALLS)
+                    if self.effort == "predict":
+                        built = tunable.hastened(built, self.calls or HASTY_CALLS)
             except NotApplicable as reason:
                 refusal = str(reason)  # its traceback would keep the refused arrays
             else:
