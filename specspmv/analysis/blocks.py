@@ -16,6 +16,7 @@ from specspmv.runtime.passes import chunks, compiled, parallel
 SAMPLED_ENTRIES = 8000  # enough to know a fill ratio to a few percent
 # Of the entries. In the training records, blocks have next to no wins where fewer are.
 ADJACENT_SHARE = 0.35
+PROBES = 509  # the most entries that are tested for that: a prime
 _NO_COLUMN = 1 << 62
 
 
@@ -47,10 +48,9 @@ def blocks(problem: Problem, height: int, width: int, every: int = 1) -> Blocks:
 @fact
 def may_have_blocks(problem: Problem) -> bool:
     """Whether enough of a few entries are followed by one in the next column."""
-    columns, step = problem.matrix.indices, problem.nnz // 512 + 1
-    # The squares keep the sample from aliasing with the rows' lengths.
+    columns, step = problem.matrix.indices, problem.nnz // PROBES + 1
     turns = np.arange((problem.nnz - 1) // step)
-    entries = turns * step + turns * turns % 509 % step
+    entries = turns * step + turns**2 % PROBES % step  # not in step with the rows
     adjacent = int(np.count_nonzero(columns[entries + 1] - columns[entries] == 1))
     return adjacent >= ADJACENT_SHARE * len(entries)
 

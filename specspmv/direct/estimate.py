@@ -3,7 +3,8 @@
 The rows of a level that lead on to the next are a separator. Eliminating level after level would
 take the sum of their cubes. Dissection divides that by about the domain's thickness, which is the
 number of levels that the search takes to fill its cross-section. Hubs would bring all rows into a
-few levels, so the search passes them by, as the orderings do.
+few levels, so the search passes them by, as the orderings do. Their own fill is left out: a guess
+that is too low costs only the exact analysis.
 """
 
 from __future__ import annotations
@@ -28,13 +29,13 @@ FILLED = 0.8  # of the usual separator
 def guessed_size(context: Context, matrix: sp.csr_array) -> tuple[int, float]:
     """The entries of one triangle, and the multiply-adds that it takes."""
     rows, is_hub = matrix.shape[0], are_hubs(np.diff(matrix.indptr))
-    hubs, levels = int(np.count_nonzero(is_hub)), np.subtract(is_hub, 1, dtype=INDEX)
-    queue, widths = np.zeros((2, rows + 1), INDEX)
-    deepest = _search(context, rows - hubs, matrix.indptr, matrix.indices, levels, queue, widths)
+    levels, (queue, widths) = np.full(rows, -1, INDEX), np.zeros((2, rows + 1), INDEX)
+    levels[is_hub], others = 0, rows - np.count_nonzero(is_hub)
+    deepest = _search(context, others, matrix.indptr, matrix.indices, levels, queue, widths)
     sizes = widths[: deepest + 1] + 1.0
     cubes = float((sizes**3).sum())
     thickness = 1 + int(np.argmax(sizes >= FILLED * cubes / (sizes**2).sum()))
-    products = PRODUCTS * cubes / thickness + hubs**3 / 6
+    products = PRODUCTS * cubes / thickness
     return max(int(ENTRIES * (products * rows) ** 0.5), matrix.nnz // 2), products
 
 

@@ -117,7 +117,7 @@ class Method(Parameterised, ABC):
         yield from ()
 
     def has_own_loop(self, problem: Problem) -> bool:
-        """False if it would leave the matrix to the general loops, as other methods' plans do."""
+        """False if the matrix lacks the structure that its loop is for."""
         return True
 
     @abstractmethod

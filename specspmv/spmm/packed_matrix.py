@@ -80,7 +80,7 @@ def prepared(context: Context, matrix: sp.csr_array, plan: Plan | None = None) -
     problem = Problem(matrix, context, generic=True)
     plain = plain_plan(problem)
     if problem.nnz < SELL_FROM:
-        plan = plain.replace(flat=False)  # so that all small levels share their loops
+        plan = plain.replace(flat=False, prefetch=0)  # so that all small levels share their loops
     else:
         plan = plan.replace(threads=plain.threads) if plan else packed_plan(problem, plain.threads)
     return PackedMatrix(TunedMatrix.unchecked(problem, plan).product, matrix)

@@ -47,7 +47,7 @@ def first_guesses(problem: Problem, chosen: Iterable[Method]) -> list[Plan]:
 def viable(problem: Problem, chosen: Collection[Method]) -> dict[Plan, Estimate]:
     """The first guesses, and each single change to those of the likeliest methods.
 
-    A method that has no loop of its own for this matrix is only another's twin, and is left out.
+    A method whose own loop finds nothing to do in this matrix is left out.
     """
     chosen = [method for method in chosen if method.has_own_loop(problem)] or chosen
     guesses = {plan: estimate(problem, plan) for plan in first_guesses(problem, chosen)}

@@ -20,14 +20,16 @@ from specspmv.tuning.calibration import calibration
 Features = dict[str, float]
 # Those of `_structure`. They take longer than all the rest, and tell a model nothing that the
 # methods' estimates do not, so none is fitted to them. The rule, and older models, read some.
-STRUCTURAL = frozenset(
-    ("log_stencils", "log_patterns", "lines_per_entry", "log_reach", "adjacent_share")
-) | {"stacked_share", *(f"block_fill_{side}" for side in (2, 3, 4))}
+STRUCTURAL = {
+    *("log_stencils", "log_patterns", "lines_per_entry", "log_reach", "adjacent_share"),
+    *("stacked_share", "block_fill_2", "block_fill_3", "block_fill_4"),
+}
 
 
 @fact
 def features(problem: Problem, structural: bool = True) -> Features:
-    parts = _processor, _sizes, _lengths, _values, *[_structure] * structural, _lane_fill
+    parts = [_processor, _sizes, _lengths, _values, _lane_fill]
+    parts += [_structure] if structural else []
     return {name: round(float(v), 3) for part in parts for name, v in part(problem).items()}
 
 

@@ -46,7 +46,7 @@ class Analysis:
     rule_method: str
     """The classic rule's pick, for comparison."""
     features: dict[str, float] = field(repr=False, hash=False)
-    """What the model sees: capped counts, sampled shares, and the calibration of this machine."""
+    """What a model may read: capped counts, sampled shares, and this machine's calibration."""
 
 
 def analyze(A: Any, *, model: str | os.PathLike[str] | None = None) -> Analysis:
