@@ -14,9 +14,9 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.passes import chunks, compiled, parallel
 
 SAMPLED_ENTRIES = 8000  # enough to know a fill ratio to a few percent
-# Of the entries. In the training records, blocks have next to no wins where fewer are.
-ADJACENT_SHARE = 0.35
-PROBES = 509  # the most entries that are tested for that: a prime
+# The share of the entries that must have one in the next column, for blocks to have a chance: in
+# the training records they have next to no wins below it. It is judged from so many, a prime.
+ADJACENT_SHARE, PROBES = 0.35, 509
 _NO_COLUMN = 1 << 62
 
 
