@@ -104,7 +104,7 @@ def test_solver_answers_for_a_directed_graph_or_says_why_not(full):
 
 def test_a_slow_solve_goes_direct_where_only_the_analysis_shows_that_it_fits(monkeypatch, full):
     A = (A := edges(3000)) + A.T
-    monkeypatch.setattr(type(SYSTEM), "memory_bytes", lambda _: 8e6)
+    monkeypatch.setattr(type(SYSTEM), "memory_bytes", lambda _: 4e6)
     monkeypatch.setattr(policy, "BEFORE_ANALYSIS", 0.1)
     solver, b = Solver(A, M=None), A @ load(3000)
     check(A, b, solver.solve(b))

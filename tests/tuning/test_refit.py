@@ -90,7 +90,7 @@ def test_every_case_runs_on_a_matrix_that_suits_it(kind, monkeypatch):
     }
     for name, case in getattr(cases, kind).items():
         found = case(suited.get(name, grid), Context.of())
-        calls = found if kind == "SHARES" else [found.call]
+        calls = cases.Rivals(*found)[:2] if kind == "SHARES" else [found.call]
         assert len([call() for call in calls]) == (2 if kind == "SHARES" else 1)
 
 
