@@ -104,6 +104,7 @@ def test_solver_answers_for_a_directed_graph_or_says_why_not(full):
 
 def test_a_slow_solve_goes_direct_where_only_the_analysis_shows_that_it_fits(monkeypatch, full):
     A = (A := edges(3000)) + A.T
+    Solver(gallery.poisson(9), method="direct").solve(np.ones(9))  # or compiling is in its price
     monkeypatch.setattr(type(SYSTEM), "memory_bytes", lambda _: 4e6)
     monkeypatch.setattr(policy, "BEFORE_ANALYSIS", 0.1)
     solver, b = Solver(A, M=None), A @ load(3000)
