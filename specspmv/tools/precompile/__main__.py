@@ -19,7 +19,7 @@ from specspmv.tuning import calibration
 from specspmv.tuning.calibration import Rates
 
 # A slow machine stops here, without the rarest code. Fetching what the build needs takes time too.
-SECONDS = 13.0
+SECONDS = 11.0
 CALIBRATIONS = 50  # before the workload and after it, so that a busy moment is not kept for good
 MOST_PROCESSES = 8  # each compiles the passes that all need, before it finds them in the cache
 
