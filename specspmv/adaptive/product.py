@@ -179,11 +179,11 @@ class AdaptiveProduct(Generic[K]):
 
     def _record(self, tier_set: TierSet, kernel: BuiltTier, seconds: float) -> None:
         kernel.samples.append(seconds)
+        self._book(tier_set, kernel, 1, seconds)
         if kernel.tier is Tier.SCIPY:
             tier_set.scipy_seconds = min(tier_set.scipy_seconds, seconds)
-            times = [known.scipy_seconds for known in self._all_sets()]
-            self.account.note_longest(max(time for time in times if time < math.inf))
-        self._book(tier_set, kernel, 1, seconds)
+            if times := [known.scipy_seconds for known in self._all_sets() if known.knows_scipy]:
+                self.account.note_longest(max(times))
         if len(kernel.samples) == SAMPLES:
             gap = min(max(GAP_SHARE * tier_set.elapsed, SHORTEST_GAP), LONGEST_GAP)
             kernel.gap = kernel.countdown = 1 + int(gap / max(kernel.seconds, 1e-7))

@@ -296,10 +296,13 @@ def test_the_price_depends_on_what_the_cache_has_decided(tmp_path, monkeypatch):
     assert price(A) < price(other) == Prices.of(other, context).setup("predict") < cold
 
 
-def test_a_slow_copy_does_not_hold_the_first_tier_back():
+@pytest.mark.parametrize("first", [1e-3, 3.9e-3], ids=["warm", "cold"])
+def test_a_slow_copy_does_not_hold_the_first_tier_back(first):
     script = usual(1e-3, general=0.001)
-    script.product = script.adaptive(Account(balance=-1.0))
-    assert script.run(10) == Tier.GENERAL
+    script.product, script.times[Tier.SCIPY] = script.adaptive(Account(balance=-1.0)), first
+    script.run(1)
+    script.times[Tier.SCIPY] = 1e-3
+    assert script.run(9) == Tier.GENERAL
 
 
 @pytest.mark.parametrize(("speed", "tier"), [(2, Tier.GENERAL), (0.9, Tier.SCIPY)])
