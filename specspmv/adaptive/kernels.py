@@ -301,7 +301,7 @@ class MatrixKernels:
         return np.result_type(floating_type(self.matrix), work.dtype), Columns(work.vectors)
 
     def _loop_variant(self, work: Work) -> object:
-        """Equal for products that share their general loop."""
+        """Equal for products that share their general loop, as far as the mean row tells."""
         (data, indices, _), values = arrays_of(self.matrix), floating_type(self.matrix)
         is_vectorised = has_long_rows(data.size, self.matrix.shape[work.transposed], self._context)
         loop = work.vectors if work.vectors > 1 else ("vectorised" if is_vectorised else "scalar")

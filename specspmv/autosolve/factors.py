@@ -185,10 +185,12 @@ class Factorings:
 
     def __iter__(self) -> Iterator[Callable[[], ExactFactors]]:
         yield self._exact
-        if symmetry(self._A.tuned.problem).is_hermitian:
+        if self._is_hermitian():
             # A replaced pivot is only one more shift, and other pivots may take minutes to find.
             yield from (partial(self._shifted, self._matrix, shift, False) for shift in SHIFTS)
             yield partial(self._shifted, self._matrix, SHIFTS[-1])
+            if self._solver and self._solver.needs_superlu:
+                yield lambda: ExactFactors(self._new_solver(self._dtype))
         else:
             yield self._augmented
 
@@ -215,6 +217,9 @@ class Factorings:
     def _is_symmetric(self) -> bool:
         return any(symmetry(self._A.tuned.problem)[:2])
 
+    def _is_hermitian(self) -> bool:
+        return symmetry(self._A.tuned.problem).is_hermitian
+
     def _price(self, entries: int, products: float) -> None:
         dtypes, self._products = (self._dtype, self._single_dtype), products
         self.costs, self.single = (self._costs(entries, products, dtype) for dtype in dtypes)
@@ -239,10 +244,12 @@ class Factorings:
             return matrix if matrix.dtype == dtype else with_data(matrix, matrix.data.astype(dtype))
 
     def _exact(self) -> ExactFactors:
+        """SuperLU can take a hundred times the price, so it waits where shifts may serve."""
         self.analyse()
         if self._solver is None:
-            self._solver = self._new_solver(self._dtype)
-        elif self._is_outdated:
+            self._solver, self._is_outdated = self._new_solver(self._dtype), False
+        self._solver.hands_over = not self._is_hermitian()
+        if self._is_outdated:
             self._solver.update(self._converted(self._dtype), is_alike=True)
         self._is_outdated = False
         if self._factors is None:

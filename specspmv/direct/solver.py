@@ -58,11 +58,12 @@ class DirectSolver:
 
     `steps` of refinement follow a solve with factors whose pivots were small. `seconds` says where
     the time went. Threads may solve at once. Unless it `is_strict`, its first factors serve however
-    inaccurate they are, for a caller that checks the residual.
+    inaccurate they are, for a caller that checks the residual. SuperLU is the last attempt, while
+    it `hands_over`. If it does not, `needs_superlu` tells whether all the others have failed.
     """
 
     def __init__(self, context: Context, matrix: sp.csr_array, is_strict: bool = True) -> None:
-        self._is_strict = is_strict
+        self._is_strict, self.hands_over, self.needs_superlu = is_strict, True, False
         self.context, self.matrix, self.steps, self.was_cached = context, matrix, 0, False
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self.counts: Counter[str] = Counter()
@@ -189,7 +190,9 @@ class DirectSolver:
         with self._timing("scaling and matching"):
             pivoting, scales = interruptible(partial(scaling.matched, context, matrix), matrix.nnz)
         yield from self._own(matrix, pivoting, scales)
-        yield PivotAttempt(partial(HandedOver, context, pivoting, matrix.dtype), scales)
+        self.needs_superlu = not self.hands_over
+        if self.hands_over:
+            yield PivotAttempt(partial(HandedOver, context, pivoting, matrix.dtype), scales)
 
     def _own(
         self, matrix: sp.csr_array, pivoting: Pivoting, scales: Scales

@@ -233,6 +233,28 @@ def test_a_singular_graph_is_solved_on_shifted_factors_of_our_own(monkeypatch):
     assert "with a shift" in solver.explain()
 
 
+@pytest.mark.parametrize(
+    ("A", "do_shifts_serve", "kind"),
+    [(SADDLE, True, "with a shift"), (SADDLE, False, "superlu"), (GENERAL, True, "superlu")],
+)
+def test_superlu_waits_for_the_shifts_of_a_hermitian_matrix(A, do_shifts_serve, kind, monkeypatch):
+    tested, tried = direct_solver.DirectSolver._is_accurate, set()
+
+    def only_superlu(self, found, *rest):
+        tried.add(type(found))
+        return tested(self, found, *rest) and found.kind == "superlu"
+
+    monkeypatch.setattr(direct_solver.DirectSolver, "_is_accurate", only_superlu)
+    if not do_shifts_serve:
+        monkeypatch.setattr(factors, "SHIFTS", (1.0, 10.0))
+    solver, b = Solver(A, method="direct"), load(A.shape[0])
+    for scale in (1, 3):
+        solver.update(scale * A)
+        check(scale * A, b, solver.solve(b))
+        assert kind in solver.explain()
+        assert ("with a shift" in solver.explain()) == (direct_solver.HandedOver not in tried)
+
+
 def test_a_dense_border_does_not_raise_the_guess():
     A = gallery.poisson(60, 60)
     border = sp.csr_array(np.ones((A.shape[0], 1)))
