@@ -12,6 +12,9 @@ import scipy.sparse as sp
 from repository import ROOT
 from scipy.sparse.linalg import spsolve
 
+from specspmv import Solver
+from specspmv.tuning import prices
+
 SYSTEMS = runpy.run_path(str(ROOT / "benchmarks" / "job_systems.py"))
 SYMMETRIC = {"stokes", "stokes-3d", "waves", "plate", "rubber", "induction"}
 TINY = "--size", "0.01", "--rounds", "1"
@@ -33,6 +36,21 @@ def test_a_job_is_of_its_kind_and_has_an_answer(name):
         A.data[:] = job["values"][-1]
     assert (abs(A - A.T).max() < 1e-12 * abs(A).max()) == (name in SYMMETRIC)
     assert np.linalg.norm(b - A @ spsolve(A, b)) < 1e-8 * np.linalg.norm(b)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "is_direct"), [("plate", True), ("loads", True), ("strata", False)]
+)
+@pytest.mark.filterwarnings("ignore:Solver missed its goal")
+def test_the_shipped_prices_start_a_close_job_on_its_quickest_stage(name, is_direct, monkeypatch):
+    """If a refit breaks this, `policy.BLIND` has to follow it."""
+    monkeypatch.setattr(prices, "cache_bytes", lambda level: 32 << 20)
+    monkeypatch.setattr(prices.CodeLocator, "__call__", lambda *_: "stored")
+    job = SYSTEMS["find_job"](name, 1)
+    solver = Solver(job["A"], threads=2, cache=False, rtol=1e-7, maxiter=1)
+    assert solver.solve(job["loads"][0]).converged == is_direct
+    assert ("moved to direct solve" in solver.explain()) == is_direct
 
 
 @pytest.mark.full
