@@ -40,6 +40,8 @@ SHIFTS = 1e-13, 1e-7
 AUGMENTED_SECONDS = 30.0  # the most for the factors that might solve with it all the same
 NULL_STEPS = 6  # of inverse iteration, in search of a null vector
 LEVEL_PRODUCTS = 300  # for each entry, from which each doubling takes a level of dissection
+# SuperLU is more accurate than a shift, but can take a hundred times the price of our own factors.
+SUPERLU_SECONDS = 0.005  # the most of that price at which it comes first unasked
 MEMORY = 0.5  # the share of the machine's that factors may take, unless the user asks for them
 
 
@@ -126,6 +128,7 @@ class Factorings:
 
     Iterating gives a function for each way, the likeliest first, which may raise ValueError.
     The costs come from a guess until they are exact. `single` has those in single precision.
+    A direct solve that `is_named` by the user has exact factors at any price.
     """
 
     costs: DirectCosts
@@ -136,7 +139,7 @@ class Factorings:
     _factors: ExactFactors | None  # they are kept, and so is a program that iterates on them
 
     def __init__(self, A: SystemMatrix) -> None:
-        self._A, self._matrix = A, A.matrix
+        self._A, self._matrix, self.is_named = A, A.matrix, False
         self._forget()
 
     def follow(self, is_alike: bool = False) -> None:
@@ -244,11 +247,11 @@ class Factorings:
             return matrix if matrix.dtype == dtype else with_data(matrix, matrix.data.astype(dtype))
 
     def _exact(self) -> ExactFactors:
-        """SuperLU can take a hundred times the price, so it waits where shifts may serve."""
         self.analyse()
         if self._solver is None:
             self._solver, self._is_outdated = self._new_solver(self._dtype), False
-        self._solver.hands_over = not self._is_hermitian()
+        is_dear = self.costs.factors > SUPERLU_SECONDS and not self.is_named
+        self._solver.hands_over = not (is_dear and self._is_hermitian())
         if self._is_outdated:
             self._solver.update(self._converted(self._dtype), is_alike=True)
         self._is_outdated = False

@@ -57,6 +57,7 @@ class StagedSolve:
         """For a new matrix. The `paces` and the `winner` are an earlier run's."""
         self.stage = stage
         self.setups.follow(survey, stage)
+        self.setups.factorings.is_named = allowed == [DIRECT]
         self.ledger.begin(survey, allowed, paces, winner)
         may_seek = not survey.is_hermitian and Stage("gmres", "jacobi") in allowed
         self._left_null = LeftNullVector(self.A, self._solve_adjoint) if may_seek else None

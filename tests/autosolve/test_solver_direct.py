@@ -247,12 +247,21 @@ def test_superlu_waits_for_the_shifts_of_a_hermitian_matrix(A, do_shifts_serve, 
     monkeypatch.setattr(direct_solver.DirectSolver, "_is_accurate", only_superlu)
     if not do_shifts_serve:
         monkeypatch.setattr(factors, "SHIFTS", (1.0, 10.0))
-    solver, b = Solver(A, method="direct"), load(A.shape[0])
+    monkeypatch.setattr(factors, "SUPERLU_SECONDS", 0)
+    solver, b = Solver(A), load(A.shape[0])
     for scale in (1, 3):
         solver.update(scale * A)
         check(scale * A, b, solver.solve(b))
         assert kind in solver.explain()
         assert ("with a shift" in solver.explain()) == (direct_solver.HandedOver not in tried)
+
+
+@pytest.mark.parametrize(("method", "seconds"), [("direct", 0), ("auto", factors.SUPERLU_SECONDS)])
+def test_superlu_keeps_x_accurate_if_it_is_cheap_or_asked_for(method, seconds, monkeypatch):
+    monkeypatch.setattr(factors, "SUPERLU_SECONDS", seconds)
+    path = sp.diags_array([np.ones(11)] * 2, offsets=[-1, 1])
+    A, x = sp.csr_array(sp.kronsum(path, path) + 1e-9 * sp.eye_array(144)), load(144)
+    assert np.linalg.norm(Solver(A, method=method).solve(A @ x).x - x) < 1e-5 * np.linalg.norm(x)
 
 
 def test_a_dense_border_does_not_raise_the_guess():
