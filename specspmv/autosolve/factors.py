@@ -188,7 +188,7 @@ class Factorings:
 
     def __iter__(self) -> Iterator[Callable[[], ExactFactors]]:
         yield self._exact
-        if self._is_hermitian():
+        if symmetry(self._A.tuned.problem).is_hermitian:
             # A replaced pivot is only one more shift, and other pivots may take minutes to find.
             yield from (partial(self._shifted, self._matrix, shift, False) for shift in SHIFTS)
             yield partial(self._shifted, self._matrix, SHIFTS[-1])
@@ -220,9 +220,6 @@ class Factorings:
     def _is_symmetric(self) -> bool:
         return any(symmetry(self._A.tuned.problem)[:2])
 
-    def _is_hermitian(self) -> bool:
-        return symmetry(self._A.tuned.problem).is_hermitian
-
     def _price(self, entries: int, products: float) -> None:
         dtypes, self._products = (self._dtype, self._single_dtype), products
         self.costs, self.single = (self._costs(entries, products, dtype) for dtype in dtypes)
@@ -250,8 +247,7 @@ class Factorings:
         self.analyse()
         if self._solver is None:
             self._solver, self._is_outdated = self._new_solver(self._dtype), False
-        is_dear = self.costs.factors > SUPERLU_SECONDS and not self.is_named
-        self._solver.hands_over = not (is_dear and self._is_hermitian())
+        self._solver.defers_superlu = self.costs.factors > SUPERLU_SECONDS and not self.is_named
         if self._is_outdated:
             self._solver.update(self._converted(self._dtype), is_alike=True)
         self._is_outdated = False

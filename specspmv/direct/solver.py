@@ -58,12 +58,12 @@ class DirectSolver:
 
     `steps` of refinement follow a solve with factors whose pivots were small. `seconds` says where
     the time went. Threads may solve at once. Unless it `is_strict`, its first factors serve however
-    inaccurate they are, for a caller that checks the residual. SuperLU is the last attempt, while
-    it `hands_over`. If it does not, `needs_superlu` tells whether all the others have failed.
+    inaccurate they are, for a caller that checks the residual. SuperLU is the last attempt. One
+    that `defers_superlu` stops before that on a Hermitian matrix, and then `needs_superlu`.
     """
 
     def __init__(self, context: Context, matrix: sp.csr_array, is_strict: bool = True) -> None:
-        self._is_strict, self.hands_over, self.needs_superlu = is_strict, True, False
+        self._is_strict, self.defers_superlu, self.needs_superlu = is_strict, False, False
         self.context, self.matrix, self.steps, self.was_cached = context, matrix, 0, False
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self.counts: Counter[str] = Counter()
@@ -190,8 +190,8 @@ class DirectSolver:
         with self._timing("scaling and matching"):
             pivoting, scales = interruptible(partial(scaling.matched, context, matrix), matrix.nnz)
         yield from self._own(matrix, pivoting, scales)
-        self.needs_superlu = not self.hands_over
-        if self.hands_over:
+        self.needs_superlu = self.defers_superlu and symmetry == "hermitian"
+        if not self.needs_superlu:
             yield PivotAttempt(partial(HandedOver, context, pivoting, matrix.dtype), scales)
 
     def _own(
