@@ -23,8 +23,7 @@ from specspmv.runtime.system import SYSTEM
 SIZE_CAP = 256 << 20
 KINDS = ("decision", "solver", "code", "packed", "analysis", "calibration")
 DIGEST_BYTES = 16
-# About one write in so many trims the cache, and one for every so many bytes.
-_WRITES_BETWEEN_TRIMS, _BYTES_BETWEEN_TRIMS = 64, 16 << 20
+TRIMS = 16  # on average, while as many bytes are written as the cache holds
 
 
 def _source_digest() -> bytes:
@@ -112,8 +111,7 @@ class Store:
             self._make_private(path.parent)
             size = _replace(path, checksum(path.stem, *payload), *payload)
             # Names are hashes, so processes share out the trimming without counting anything.
-            share = _WRITES_BETWEEN_TRIMS * size // _BYTES_BETWEEN_TRIMS
-            if int(path.stem, 16) % _WRITES_BETWEEN_TRIMS <= share:
+            if int(path.stem, 16) % (SIZE_CAP // TRIMS) < size:
                 self.trim(SIZE_CAP)
 
     def can_keep(self, kind: str) -> bool:
