@@ -45,7 +45,7 @@ def test_a_job_is_of_its_kind_and_has_an_answer(name):
 @pytest.mark.filterwarnings("ignore:Solver missed its goal")
 def test_the_shipped_prices_start_a_close_job_on_its_quickest_stage(name, is_direct, monkeypatch):
     """If a refit breaks this, `policy.BLIND` has to follow it."""
-    monkeypatch.setattr(prices, "cache_bytes", lambda level: 32 << 20)
+    monkeypatch.setattr(prices, "cache_bytes", {2: 1 << 20, 3: 32 << 20}.get)
     monkeypatch.setattr(prices.CodeLocator, "__call__", lambda *_: "stored")
     job = SYSTEMS["find_job"](name, 1)
     solver = Solver(job["A"], threads=2, cache=False, rtol=1e-7, maxiter=1)

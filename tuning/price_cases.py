@@ -41,7 +41,7 @@ from specspmv.runtime.target import cache_bytes
 from specspmv.runtime.timing import Call
 from specspmv.solvers.driver import Column
 from specspmv.spmm.many_vectors import search
-from specspmv.tuning.general import SELL_FROM, has_ragged_rows, suits_dia
+from specspmv.tuning.general import SELL_FROM, suits_dia
 from specspmv.tuning.prices import Size
 from specspmv.tuning.tuner import Tuner
 
@@ -183,8 +183,7 @@ def packing(A: sp.csr_array, context: Context) -> SystemMatrix:
     return SystemMatrix(A, A, context)
 
 
-def after_packing(is_ragged: bool, A: sp.csr_array, context: Context) -> tuple[Call, Call]:
-    require(has_ragged_rows(Problem(A, context)) == is_ragged)
+def after_packing(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
     before = product((S := packing(A, context)).operator)
     S.pack()
     return before, product(S.operator)
@@ -262,8 +261,8 @@ def powers(A: sp.csr_array, context: Context) -> tuple[Call, Call]:
 def analysis(A: sp.csr_array, context: Context) -> Job:
     require(A.shape[0] == A.shape[1])
     uncached = replace(context, store=None)
-    sides = 1 if any(symmetry(Problem(A, context))[:2]) else 2
-    size = analysis_size(context, A, sides * guessed_size(context, A)[1])
+    sides = 1 if any(symmetry(problem := Problem(A, context))[:2]) else 2
+    size = analysis_size(problem, sides * guessed_size(context, A)[1])
     return Job(lambda: DirectSolver(uncached, A).analysed(), size)
 
 
@@ -376,13 +375,14 @@ PARALLEL = {"csr", "many vectors", *PRODUCTS, "chebyshev", "block cg with jacobi
 # The traits that a share depends on, if any. The general loops replace scipy's one thread.
 TRAITS = {
     "general": {"usual / threads", "short rows / threads", "far"},
-    "many vectors": {"usual", "short rows", "far"},
-    "triangle": {"usual", "short rows", "far"},
+    **{
+        name: {"usual", "short rows", "uneven", "far"}
+        for name in ("packing", "predict", "many vectors", "triangle")
+    },
 }
 SHARES: dict[str, Case] = {
     "general": after_general,
-    "packing": partial(after_packing, False),
-    "packing of ragged rows": partial(after_packing, True),
+    "packing": after_packing,
     "predict": after_prediction,
     "measure": after_search,
     "many vectors": after_many,

@@ -36,6 +36,7 @@ from specspmv.tuning import prices
 CLOSE = 1.5  # a forecast is good if it is within this factor of the measured time
 OUTLIER = 0.3  # an error in the logarithm beyond this counts in proportion, not squared
 NEGLIGIBLE = 0.005  # a term that is never this share of a forecast is left out
+LEAST = {"operations": {"calls": 1.0}}  # unless fitted, since times are divided by these prices
 
 Coefficients = Mapping[str, float]
 
@@ -95,7 +96,8 @@ def refit_prices(files: Sequence[Path], options: argparse.Namespace) -> None:
     present, refitted = prices.table(), {}
     for kind, unit in {"operations": "s", "set-ups": "s", "shares": ""}.items():
         refitted[kind] = present[kind] | {
-            name: _untimed(present[kind].get(name, {}), found)
+            name: LEAST.get(kind, {})
+            | _untimed(present[kind].get(name, {}), found)
             | fit(found, partial(_may_matter, kind, name))
             for name, found in groups[kind].items()
         }
@@ -105,15 +107,16 @@ def refit_prices(files: Sequence[Path], options: argparse.Namespace) -> None:
 
 
 def _one_for_each_case(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """Of a case that several runs have timed: the least time, or the mean of a share."""
+    """A case that was timed several times gets the geometric means of its times and its rates."""
     cases = defaultdict(list)
     for sample in samples:
         cases[sample.kind, sample.name, sample.matrix, *sample.counts].append(sample)
-    for (kind, *_), runs in cases.items():
-        if kind == "shares":
-            yield runs[0]._replace(measured=geometric_mean(run.measured for run in runs))
-        else:
-            yield min(runs, key=lambda run: run.measured)
+    for runs in cases.values():
+        counts = {
+            term: count and geometric_mean(run.counts[term] for run in runs)
+            for term, count in runs[0].counts.items()
+        }
+        yield runs[0]._replace(counts=counts, measured=geometric_mean(run.measured for run in runs))
 
 
 def _untimed(present: Coefficients, samples: Sequence[Sample]) -> dict[str, float]:
@@ -130,7 +133,8 @@ def _may_matter(kind: str, name: str, term: str) -> bool:
         return False
     if kind == "set-ups":
         return term != "hand-overs"
-    return term != "sampled" and not (name in PARALLEL and term in ("entries", "rows", "flops"))
+    is_serial = not term.startswith(("far ", "calls", "hand-overs")) and "/ threads" not in term
+    return not (term.startswith("sampled") or (name in PARALLEL and is_serial))
 
 
 def _formatted(table: Mapping[str, Mapping[str, object]]) -> str:

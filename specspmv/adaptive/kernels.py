@@ -85,7 +85,8 @@ class MatrixKernels:
         self._converted: dict[bool, Any] = {}
         self._operators: dict[bool, tuple[Tier, Operator]] = {}
         self._begun: set[tuple[Tier, Work]] = set()
-        self._ragged: dict[bool, bool] = {}
+        self._sizes: dict[bool, Size] = {}
+        self._gains: dict[tuple[Tier, Work], float] = {}
         self._lent: dict[bool, Operator] = {}
         self._prices: dict[tuple[Tier, Work], Price] = {}
 
@@ -117,14 +118,9 @@ class MatrixKernels:
         return work.vectors > 1 or not has_mostly_empty_rows(problem)
 
     def gain(self, tier: Tier, work: Work) -> float:
-        if tier is Tier.GENERAL:
-            return 1 - share("general", self._size(work.transposed))
-        if tier is Tier.PREDICTED and work.vectors > 1:
-            return 1 - share("many vectors", self._size(work.transposed))
-        if tier is Tier.PACKED and self._ragged.get(work.transposed):
-            return 1 - share("packing of ragged rows")
-        below = share("packing") if tier is Tier.PREDICTED and self._can_pack else 1
-        return 1 - share(SET_UPS[tier]) / below
+        if (found := self._gains.get((tier, work))) is None:
+            found = self._gains[tier, work] = 1 - self._share(tier, work)
+        return found
 
     def price(self, tier: Tier, work: Work, limit: float) -> Price:
         if tier in EFFORTS and work.vectors > 1:
@@ -234,13 +230,24 @@ class MatrixKernels:
     def _oriented(self, transposed: bool) -> Any:
         return transpose_of(self.matrix) if transposed else self.matrix
 
+    def _share(self, tier: Tier, work: Work) -> float:
+        """Of the time on the tier below."""
+        size = self._size(work.transposed)
+        if tier is Tier.PREDICTED and work.vectors > 1:
+            return share("many vectors", size)
+        below = share("packing", size) if tier is Tier.PREDICTED and self._can_pack else 1
+        return share(SET_UPS[tier], size) / below
+
     def _price_list(self, variant: object) -> Prices:
         dtype = floating_type(self.matrix)
         return Prices.sized(self._size(False), self._context, variant or dtype.char)
 
     def _size(self, transposed: bool) -> Size:
-        rows, itemsize = self.matrix.shape[transposed], floating_type(self.matrix).itemsize
-        return Size(rows, self.matrix.data.size, itemsize, self._context.threads)
+        if (size := self._sizes.get(transposed)) is None:
+            size = Size.of(self._oriented(transposed), self._context)
+            size = size._replace(itemsize=floating_type(self.matrix).itemsize)
+            self._sizes[transposed] = size
+        return size
 
     def _csr(self, transposed: bool) -> Any:
         """Unsorted columns and duplicates are kept, since the general loops do not mind them."""
@@ -258,8 +265,6 @@ class MatrixKernels:
             return None
         product = _general_product(Problem(matrix, self._context), work)
         multiply = _multiply(product, matrix, work)
-        if work.vectors == 1:
-            self._ragged[work.transposed] = product.plan.parameters.get("flat", False)
         note_code(self._context, self._loop_variant(work), "general")
         return multiply
 

@@ -25,7 +25,7 @@ from specspmv.tuned.new_values import has_pattern
 from specspmv.tuned.orientation import with_data
 from specspmv.tuning.general import SELL_FROM, packed_plan, plain_plan
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Price, Prices, note_code, share
+from specspmv.tuning.prices import Price, Prices, note_code
 from specspmv.tuning.tuner import Tuner
 
 TIERS = {effort: tier for tier, effort in EFFORTS.items()}
@@ -35,8 +35,8 @@ LOOK_AGAIN = 1.25  # the factor by which a solve's time grows between looks at t
 
 def product_seconds(prices: Prices, kernels: str) -> float:
     if kernels == "measure":
-        return share(kernels) * product_seconds(prices, "predict")
-    return prices.operation("csr") * (1 if kernels == "csr" else share(kernels))
+        return prices.share(kernels) * product_seconds(prices, "predict")
+    return prices.operation("csr") * (1 if kernels == "csr" else prices.share(kernels))
 
 
 class SystemMatrix:

@@ -10,6 +10,9 @@ import numpy as np
 from specspmv.analysis.problem import Problem, fact
 from specspmv.runtime.arrays import Array
 
+SAMPLED_ROWS = 512
+LEARNT_ROWS = 10_000  # of uneven length, whose ends a branch predictor learns by heart
+
 
 class Histogram(NamedTuple):
     """The row `lengths` that occur, in rising order, and how many `rows` have each."""
@@ -32,6 +35,13 @@ def histogram(problem: Problem) -> Histogram:
     """With it, no estimate needs a pass over the rows."""
     counts = np.bincount(problem.lengths)
     return Histogram(lengths := np.flatnonzero(counts), counts[lengths])
+
+
+def uneven_share(indptr: Array) -> float:
+    """The share of a sample of the rows that differ in length from the next."""
+    rows = len(indptr) - 1
+    first, second, third = (indptr[i : rows - 1 + i : rows // SAMPLED_ROWS | 1] for i in range(3))
+    return int(np.count_nonzero(second - first != third - second)) / len(first) if rows > 1 else 0.0
 
 
 def first_columns(problem: Problem, rows: Array, most: int) -> tuple[Array, Array]:

@@ -18,6 +18,8 @@ import scipy.sparse as sp
 from scipy.linalg import norm
 
 from specspmv.adaptive.system_matrix import SystemMatrix
+from specspmv.analysis.blocks import repeated_entries
+from specspmv.analysis.problem import Problem
 from specspmv.analysis.symmetry import symmetry
 from specspmv.autosolve.diagnosis import ALONG, EPS, NULL
 from specspmv.autosolve.stages import DirectCosts
@@ -39,7 +41,7 @@ SHIFTS = 1e-13, 1e-7
 # A singular matrix that is not Hermitian is usually a mistake, of which its user should hear soon.
 AUGMENTED_SECONDS = 30.0  # the most for the factors that might solve with it all the same
 NULL_STEPS = 6  # of inverse iteration, in search of a null vector
-LEVEL_PRODUCTS = 300  # for each entry, from which each doubling takes a level of dissection
+LEVEL_PRODUCTS = 1000  # for each entry, from which each doubling takes a level of dissection
 # SuperLU is more accurate than a shift, but can take a hundred times the price of our own factors.
 SUPERLU_SECONDS = 0.005  # the most of that price at which it comes first unasked
 MEMORY = 0.5  # the share of the machine's that factors may take, unless the user asks for them
@@ -53,10 +55,15 @@ def factor_size(
     return Size(rows, entries, dtype.itemsize, context.threads, flops)
 
 
-def analysis_size(context: Context, matrix: sp.csr_array, products: float) -> Size:
-    """The more `products` the factors take, the more often the ordering goes over the entries."""
-    levels = math.log2(1 + products / (LEVEL_PRODUCTS * max(matrix.nnz, 1)))
-    return Size(matrix.shape[0], matrix.nnz, 8, context.threads, levels * matrix.nnz)
+def analysis_size(problem: Problem, products: float) -> Size:
+    """The more `products` the factors take, the more often the ordering goes over the entries.
+
+    A row that repeats the one before is no part of its graph. With no `products` yet, the entries
+    are not looked at, and the size is a lower bound.
+    """
+    levels = 1 + math.log2(1 + products / (LEVEL_PRODUCTS * max(problem.nnz, 1)))
+    edges = problem.nnz - repeated_entries(problem) if products else 0
+    return Size(problem.rows, problem.nnz, 8, problem.context.threads, levels * edges)
 
 
 class ExactFactors:
@@ -207,8 +214,8 @@ class Factorings:
 
     @property
     def _analysis_prices(self) -> Prices:
-        size = analysis_size(context := self._A.context, self._matrix, self._products)
-        return Prices.sized(size, context, self._matrix.dtype.char)
+        size = analysis_size(self._A.tuned.problem, self._products)
+        return Prices.sized(size, self._A.context, self._matrix.dtype.char)
 
     def _forget(self) -> None:
         self.costs = self.single = DirectCosts()

@@ -65,7 +65,7 @@ BEFORE_ANALYSIS, LOWEST_GUESS = 4.0, 3.0
 SINGLE_ITERATIONS, STALE_ITERATIONS = 10, 4
 SINGLE_DOUBT = 1.5  # on the time of those in single precision, which may not serve at all
 # A direct solve is taken on the survey's word alone if it costs at most so many times a first try.
-BLIND = 10.5
+BLIND = 7.6
 TRIAL_SHARE = 0.05  # of a sequence's time, that may go to trying to do without factors
 
 

@@ -10,7 +10,7 @@ from specspmv.adaptive.system_matrix import product_seconds
 from specspmv.autosolve.survey import MatrixSurvey
 from specspmv.frozen import frozen
 from specspmv.preconditioners.complete import BLOCK_COLUMNS
-from specspmv.tuning.prices import Price, Prices, share
+from specspmv.tuning.prices import Price, Prices
 
 METHODS = {
     "definite": ("cg", "minres", "gmres"),
@@ -90,7 +90,7 @@ class StageCosts:
         """In seconds. The list has each method's with Jacobi, on plain CSR."""
         prices, plain = self.prices, self.prices.operation(stage.method.replace("cocg", "cg"))
         if self.single and stage == JACOBI_CG:
-            return share(self.single) * plain
+            return prices.share(self.single) * plain
         vectors = max(plain / PRODUCTS[stage.method] - prices.operation("csr"), 0)
         each = vectors + product_seconds(prices, self.kernels) + self._application(stage)
         return PRODUCTS[stage.method] * each

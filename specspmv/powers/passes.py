@@ -23,7 +23,7 @@ from specspmv.runtime.arrays import Array
 from specspmv.runtime.tasks import Jobs
 from specspmv.tuned.matrix import TunedMatrix
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Prices, share
+from specspmv.tuning.prices import Prices
 
 
 def powers(tuned: TunedMatrix, x: Array, out: Array) -> None:
@@ -42,7 +42,7 @@ def _blocking(tuned: TunedMatrix, key: object, vectors: int, steps: int, work: W
 
 def _repays_search(tuned: TunedMatrix, calls: int) -> bool:
     prices = Prices.of(tuned.problem.matrix, tuned.context)
-    saving = (1 - share("blocking")) * share("predict") * prices.operation("csr")
+    saving = (1 - prices.share("blocking")) * prices.share("predict") * prices.operation("csr")
     return repays(prices.setup("blocking"), future=calls * saving)
 
 

@@ -18,7 +18,7 @@ from specspmv.preconditioners.pyamg_hierarchy import converted_hierarchy, hierar
 from specspmv.preconditioners.superlu import ConvertedSuperLU
 from specspmv.runtime.context import Context
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Prices, Size, note_code, share
+from specspmv.tuning.prices import Prices, Size, note_code
 from specspmv.tuning.tuner import Tuner
 
 # A solve is expected to gain so many digits, in at most so many applications of its factors.
@@ -72,7 +72,7 @@ def hierarchy_for_solve(M: Any, A: Any, most_calls: int) -> Any:
 
 
 def _repays(library: str, prices: Prices, applications: float) -> bool:
-    saving = (1 - share(f"from {library}")) * prices.operation(library)
+    saving = (1 - prices.share(f"from {library}")) * prices.operation(library)
     return repays(prices.setup(f"from {library}"), future=applications * saving)
 
 

@@ -28,7 +28,7 @@ from specspmv.trisolve.schedule import SPLITS, schedule, worthwhile
 from specspmv.trisolve.triangle import Triangle
 from specspmv.tuning.candidates import SHARE_SECONDS
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Prices, note_code, share
+from specspmv.tuning.prices import Prices, note_code
 from specspmv.tuning.tunable import CacheKey, Tunable
 
 PLAIN = "substitution"
@@ -142,7 +142,7 @@ class TunableSolve(Tunable[PackedTriangle]):
         if calls == math.inf:
             return None
         prices = self._prices
-        saving = (1 - share("triangle", prices.size)) * prices.operation("substitution")
+        saving = (1 - prices.share("triangle")) * prices.operation("substitution")
         if repays(prices.setup("triangle"), future=calls * saving):
             return None
         threads, shared, _ = self._first_guess() if calls > SCHEDULE_SOLVES else (1, {}, 1)

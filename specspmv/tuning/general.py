@@ -6,6 +6,7 @@ import numpy as np
 
 from specspmv.analysis.diagonals import diagonal_coverage
 from specspmv.analysis.problem import Problem
+from specspmv.analysis.rows import LEARNT_ROWS, uneven_share
 from specspmv.analysis.symmetry import is_symmetric
 from specspmv.formats import costs, shared_columns
 from specspmv.formats.csr import row_cycles
@@ -27,9 +28,7 @@ BLOCK_PLAN = Plan(
 # The flat loop reads nothing while it adds up, so the processor stops fetching ahead by itself.
 STREAMED_PLAN = Plan("csr", flat=True, prefetch=128)
 DIA_FROM, DIA_COVERAGE = 300_000, 0.97
-# Rows are ragged if this share of them differ in length from the next, and if those are more than
-# a branch predictor learns by heart.
-RAGGED_SHARE, RAGGED_ROWS, SAMPLED_ROWS = 0.5, 10_000, 512
+RAGGED_SHARE = 0.5  # of the rows, that are uneven
 PROBED_ENTRIES = 32
 
 
@@ -54,11 +53,10 @@ def is_mostly_in_long_rows(problem: Problem) -> bool:
 
 def has_ragged_rows(problem: Problem) -> bool:
     """Whether they are short, and so uneven that a loop along each would mispredict its end."""
-    rows, indptr = problem.rows, problem.matrix.indptr
-    if rows < RAGGED_ROWS or not 2 * rows <= problem.nnz <= WINDOW * rows:
+    rows = problem.rows
+    if rows < LEARNT_ROWS or not 2 * rows <= problem.nnz <= WINDOW * rows:
         return False
-    first, second, third = (indptr[i : rows - 1 + i : rows // SAMPLED_ROWS | 1] for i in range(3))
-    return bool(np.mean(second - first != third - second) >= max(RAGGED_SHARE, RAGGED_ROWS / rows))
+    return uneven_share(problem.matrix.indptr) >= max(RAGGED_SHARE, LEARNT_ROWS / rows)
 
 
 def has_long_rows(nnz: int, rows: int, context: Context) -> bool:

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from specspmv.analysis.rows import LEARNT_ROWS, uneven_share
 from specspmv.runtime import jit, pool
 from specspmv.runtime.context import Context
 from specspmv.runtime.store import Store
@@ -27,7 +28,9 @@ from specspmv.tuning.calibration import Rates
 
 FILE = Path(__file__).with_name("prices.json")
 THREAD_ENTRIES = 2000  # that a thread needs, to be worth handing them over
-SAMPLED_ENTRIES = 30_000  # about the most that an analysis by sampling looks at
+SAMPLED_ENTRIES, SAMPLED_ROWS = 30_000, 10_000  # about where an analysis stops growing with them
+# A row's first entries pay for starting its loop, and the later ones run at its full pace.
+FIRST_ENTRIES, LATER_FROM = 4, 16
 MOST_SHARE = 0.95  # by a matrix's traits, so that a job that is long enough still tries
 # Tuning nearly always needs some loops that no earlier matrix has, so its code is never all loaded.
 OWN_LOOPS = {"predict", "measure"}
@@ -45,41 +48,74 @@ class Price(NamedTuple):
 
 
 class Size(NamedTuple):
-    """What the time of any work on a matrix grows with. `flops` are beyond those of its entries."""
+    """What the time of any work on a matrix grows with.
+
+    `flops` are beyond those of its entries.
+    `uneven` is the share of the rows that differ in length from the next.
+    """
 
     rows: int
     nnz: int
     itemsize: int
     threads: int
     flops: float = 0
+    uneven: float = 0
 
     @classmethod
     def of(cls, matrix: Any, context: Context, vectors: int = 1) -> Size:
-        """For a scipy matrix, and its products with so many vectors at once."""
-        nnz, flops = matrix.data.size, matrix.data.size * (vectors - 1)
-        return cls(matrix.shape[0] * vectors, nnz, matrix.dtype.itemsize, context.threads, flops)
+        """For a scipy matrix, and its products with so many vectors at once.
+
+        Columns or rows of blocks stand in for the rows. COO has neither, and counts as even.
+        """
+        rows, nnz, itemsize = matrix.shape[0] * vectors, matrix.data.size, matrix.dtype.itemsize
+        uneven = 0 if matrix.format == "coo" else uneven_share(matrix.indptr)
+        return cls(rows, nnz, itemsize, context.threads, nnz * (vectors - 1), uneven)
 
     def counts(self) -> dict[str, float]:
         """Each is counted in full, for serial work, and as one thread's part of parallel work."""
-        entries, rows, beyond, threads = self._work()
-        whole = {"entries": entries, "rows": rows, "flops": self.flops * self.itemsize / 8}
-        whole |= {"far entries": beyond * entries, "far rows": beyond * rows}
-        parts = {f"{name} / threads": count / threads for name, count in whole.items()}
-        return (
-            whole | parts | {"hand-overs": threads > 1, "sampled": min(self.nnz, SAMPLED_ENTRIES)}
-        )
+        entries, rows, far, threads = self._work()
+        whole = {
+            "entries": entries,
+            "rows": rows,
+            "flops": self.flops * self.itemsize / 8,
+            "first entries": _saturated(entries, FIRST_ENTRIES * rows),
+            "later entries": entries - _saturated(entries, LATER_FROM * rows),
+            "mispredictions": max(self.uneven * self.rows - LEARNT_ROWS, 0),
+            "rows beyond L2": max(1 - 2 * cache_bytes(2) / max(_bytes(entries, rows), 1), 0) * rows,
+            "far entries": far * entries,
+            "far rows": far * rows,
+        }
+        return _with_parts(whole, threads) | {
+            "hand-overs": threads > 1,
+            "sampled": min(self.nnz, SAMPLED_ENTRIES),
+            "sampled rows": min(self.rows, SAMPLED_ROWS),
+        }
 
     def traits(self) -> dict[str, float]:
-        """What a gain can depend on: how much of the work is the rows' own, and from memory."""
-        entries, rows, beyond, threads = self._work()
-        whole = {"usual": 1, "short rows": rows / max(rows + entries, 1), "far": beyond}
-        return whole | {f"{name} / threads": trait / threads for name, trait in whole.items()}
+        """What a gain can depend on. Each is from 0 to 1."""
+        entries, rows, far, threads = self._work()
+        short = rows / max(rows + entries, 1)
+        whole = {"usual": 1, "short rows": short, "uneven": self.uneven, "far": far}
+        return _with_parts(whole, threads)
 
     def _work(self) -> tuple[float, float, float, int]:
         """Entries and rows as if of float64, the share that is from memory, and useful threads."""
         entries, rows = self.nnz * (self.itemsize + 4) / 12, self.rows * self.itemsize / 8
         threads = max(1, min(self.threads, int(self.nnz + self.flops) // THREAD_ENTRIES))
-        return entries, rows, min((12 * entries + 24 * rows) / cache_bytes(3), 1), threads
+        return entries, rows, min(_bytes(entries, rows) / cache_bytes(3), 1), threads
+
+
+def _bytes(entries: float, rows: float) -> float:
+    return 12 * entries + 24 * rows
+
+
+def _saturated(count: float, most: float) -> float:
+    """A smooth minimum, since the rows' lengths vary about their mean."""
+    return count * most / max(count + most, 1)
+
+
+def _with_parts(whole: dict[str, float], threads: int) -> dict[str, float]:
+    return whole | {f"{name} / threads": count / threads for name, count in whole.items()}
 
 
 class Prices:
@@ -123,6 +159,12 @@ class Prices:
                 kept += max(calls.get("compile", 0) - calls.get("load", 0), 0) * self.rates.call
         return Price(seconds, kept)
 
+    def share(self, name: str) -> float:
+        """For this size. It is kept, since a solve asks in every review."""
+        if ("shares", name) not in self._known:
+            self._known["shares", name] = share(name, self.size)
+        return self._known["shares", name]
+
     def _seconds(self, kind: str, name: str) -> float:
         if (kind, name) not in self._known:
             terms = table()[kind][name].items()
@@ -136,9 +178,9 @@ def share(name: str, size: Size | None = None) -> float:
     Those of kernels are over plain CSR, but "general" is over scipy, and "measure" over "predict".
     One that depends on the matrix needs its `size`, for one vector.
     """
-    traits = size.traits() if size else {"usual": 1}
-    left: float = sum(traits[t] * factor for t, factor in table()["shares"][name].items())
-    return min(left, MOST_SHARE) if size else left
+    traits, terms = size.traits() if size else {"usual": 1}, table()["shares"][name]
+    left: float = sum(traits[trait] * factor for trait, factor in terms.items())
+    return left if terms.keys() == {"usual"} else min(left, MOST_SHARE)
 
 
 @functools.cache

@@ -32,7 +32,7 @@ from specspmv.tuning import candidates, model, packed_cache
 from specspmv.tuning.features import STRUCTURAL, features
 from specspmv.tuning.general import plain_plan
 from specspmv.tuning.payback import repays
-from specspmv.tuning.prices import Prices, note_code, share
+from specspmv.tuning.prices import Prices, note_code
 from specspmv.tuning.shipped_loops import on_shipped_loops
 from specspmv.tuning.tunable import CacheKey, Tunable
 
@@ -202,7 +202,7 @@ class TunableProduct(Tunable[BuiltProduct]):
 def repays_tuning(problem: Problem, calls: float) -> bool:
     """Whether so many multiplies repay the predicted plan, in place of plain CSR."""
     prices = Prices.of(problem.matrix, problem.context)
-    saving = (1 - share("predict")) * prices.operation("csr")
+    saving = (1 - prices.share("predict")) * prices.operation("csr")
     return repays(prices.setup("predict"), future=calls * saving)
 
 

@@ -7,6 +7,7 @@ from price_list import set_price
 from test_solver import DEFINITE, GENERAL, NEUMANN, ROWS, SADDLE, SHIFT, check, load, missed, stage
 
 from specspmv import Solver, gallery
+from specspmv.analysis.problem import Problem
 from specspmv.autosolve import direct, factors, policy
 from specspmv.autosolve.stages import DIRECT
 from specspmv.direct import estimate
@@ -262,6 +263,13 @@ def test_superlu_keeps_x_accurate_if_it_is_cheap_or_asked_for(method, seconds, m
     path = sp.diags_array([np.ones(11)] * 2, offsets=[-1, 1])
     A, x = sp.csr_array(sp.kronsum(path, path) + 1e-9 * sp.eye_array(144)), load(144)
     assert np.linalg.norm(Solver(A, method=method).solve(A @ x).x - x) < 1e-5 * np.linalg.norm(x)
+
+
+def test_the_analysis_is_priced_by_the_rows_that_are_not_repeats():
+    A = sp.kron(gallery.poisson(20, 20), np.ones((3, 3)), "csr")
+    shuffled = A[np.arange(1200).reshape(-1, 3).T.ravel()]
+    blocked, plain = (factors.analysis_size(Problem(B, Context()), 1e6) for B in (A, shuffled))
+    assert 3 * blocked.flops == pytest.approx(plain.flops) and plain.flops > A.nnz
 
 
 def test_a_dense_border_does_not_raise_the_guess():

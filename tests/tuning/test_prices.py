@@ -1,6 +1,8 @@
 """The price list and the pay-back rule, on made-up rates."""
 
+import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from specspmv import gallery
 from specspmv.runtime.context import Context
@@ -29,6 +31,29 @@ def test_no_price_falls_with_size_or_rises_with_threads_on_a_large_matrix():
 
     for less, more in (at(), at(rows=10**6, nnz=7 * 10**6)), (at(threads=16), at()):
         assert all(a <= b for a, b in zip(less, more, strict=True))
+
+
+def test_no_operation_is_free_on_an_empty_matrix():
+    listed = Prices(Size(0, 0, 8, 1), RATES, lambda _: "loaded")
+    assert all(listed.operation(name) > 0 for name in prices.table()["operations"])
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "bsr", "coo"])
+@pytest.mark.parametrize(
+    ("lengths", "uneven"),
+    [([], 0), ([2], 0), ([2] * 3001, 0), ([1, 2] * 1500, 1), ([1, 1, 2], 0.5)],
+)
+def test_a_size_has_the_share_of_uneven_rows(format, lengths, uneven):
+    A = sp.csr_array(np.arange(2) < np.array(lengths, int)[:, None], dtype=float)
+    given = {"csr": A, "csc": A.T, "bsr": A.tobsr((1, 1)), "coo": A.tocoo()}[format]
+    assert Size.of(given, Context.of(1)).uneven == (0 if format == "coo" else uneven)
+
+
+@pytest.mark.parametrize("nnz", [10**5, 10**8])
+@pytest.mark.parametrize("uneven", [0, 1])
+def test_a_prediction_gains_on_the_packing(nnz, uneven):
+    size = Size(10**4, nnz, 8, 2, uneven=uneven)
+    assert prices.share("predict", size) < prices.share("packing", size)
 
 
 def test_a_set_up_is_dearer_the_further_away_its_code_is(tmp_path, monkeypatch):

@@ -85,7 +85,6 @@ def test_every_case_runs_on_a_matrix_that_suits_it(kind, monkeypatch):
     suited = {
         "single": grid[order][:, order].sorted_indices() if kind == "SHARES" else grid,
         "saddle": sp.block_array([[K, B.T], [B, None]], format="csr"),
-        "packing of ragged rows": gallery.graph(20_000, 8),
         "replay": gallery.poisson(2, 500),
     }
     for name, case in getattr(cases, kind).items():
